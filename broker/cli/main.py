@@ -1,0 +1,65 @@
+"""Finds the command that was asked for and imports only that, so that `broker --help` is quick."""
+
+import importlib
+import os
+import sys
+
+from broker.errors import InputError
+
+# Name to summary. Each is the module of that name in this package, whose `app` is a Typer.
+COMMANDS = {
+    "demo": "Run Acme's agents against a real broker, and then attack them.",
+    "init": "Create a working folder: config, policy, local CA and token issuer.",
+    "serve": "Run the broker.",
+    "doctor": "Check a working folder, and say how to fix each fault.",
+    "agent": "Issue workload credentials.",
+    "token": "Issue a token for a user, a person or a workload.",
+    "policy": "Check, explain, test and compare policies.",
+    "card": "Verify Agent Cards, and manage the registry of remote agents.",
+    "task": "Inspect and revoke tasks, settle unknown outcomes, clear labels.",
+    "approvals": "Review what is waiting for a person.",
+    "breaker": "List and reset circuit breakers.",
+    "audit": "Read, export and verify the audit log.",
+    "sql": "Check queries, and set up a database for the SQL guard.",
+    "mcp": "Put the gate in front of MCP servers.",
+}
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "Usage: broker COMMAND [OPTIONS]\n\nA trust broker for multi-agent systems.\n\n"
+        f"Commands:\n{commands}\n\nEach takes --help and --json. `broker --version` prints the version."
+    )
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h"):
+        print(usage())
+    elif name == "--version":
+        from importlib.metadata import version
+
+        print(version("a2a-trust-broker"))
+    elif name in COMMANDS:
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own chatter would bury our messages
+        sys.exit(run(name, arguments))
+    else:
+        print(f"error: no command {name!r}\n\n{usage()}", file=sys.stderr)
+        sys.exit(2)
+
+
+def run(name: str, arguments: list[str]) -> int:
+    from broker.cli.output import report_error
+    from broker.core.reasons import Refusal
+
+    as_json = "--json" in arguments
+    try:
+        importlib.import_module(f"broker.cli.{name}").app(arguments, prog_name=f"broker {name}")
+    except Refusal as refusal:
+        report_error(str(refusal), as_json, reason=refusal.reason)
+        return 1
+    except (InputError, OSError) as error:
+        report_error(str(error), as_json)
+        return 2
+    return 0

@@ -1,0 +1,59 @@
+"""JSON from agents: bounded before it is parsed, and written back in one canonical form."""
+
+import hashlib
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from broker.core.reasons import Reason, Refusal
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 64
+
+encode = msgspec.json.Encoder(order="sorted").encode
+_decode = msgspec.json.Decoder().decode
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STRING = re.compile(rb'"[^"]*"')
+_NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord('"'): 0}
+
+
+def too_deep(text: bytes, limit: int = MAX_DEPTH) -> bool:
+    if text.count(b"[") + text.count(b"{") <= limit:
+        return False
+    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    return max(accumulate(map(_NESTING.__getitem__, _STRING.sub(b"", structure))), default=0) > limit
+
+
+def decode(text: bytes, what: str, reason: Reason) -> Any:
+    """Parse untrusted JSON. Raises Refusal: `too_large` past a limit, else `reason`."""
+    if len(text) > MAX_BYTES:
+        raise Refusal(Reason.TOO_LARGE, f"{what}: {len(text)} bytes, and the limit is {MAX_BYTES}")
+    if too_deep(text):
+        raise Refusal(Reason.TOO_LARGE, f"{what}: nested more than {MAX_DEPTH} deep")
+    try:
+        return _decode(text)
+    except ValueError as error:
+        raise Refusal(reason, f"{what}: {error}", hint="Send valid JSON with finite numbers.") from None
+
+
+def digest(data: bytes) -> str:
+    """A 128-bit name for some content."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def fingerprint(value: Any, text: bytes | None = None) -> str:
+    """A digest under which 20 and 20.0 are the same. `text` saves encoding a value twice."""
+    text = encode(value) if text is None else text
+    return digest(encode(_whole_numbers(value)) if b".0" in text else text)
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    if isinstance(value, dict):
+        return {name: _whole_numbers(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return value
