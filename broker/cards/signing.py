@@ -1,0 +1,67 @@
+"""Signs cards so that every official SDK verifies them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from jwt import PyJWK, PyJWS, PyJWTError, get_algorithm_by_name
+from jwt.utils import base64url_encode
+
+from broker.cards.forms import pruned
+from broker.cards.keys import ALGORITHMS, MAX_JWKS_BYTES, pinned_algorithm
+from broker.core import strictjson
+from broker.core.documents import canonical
+from broker.errors import InputError
+from broker.protocol.schema import Json
+
+
+@dataclass(frozen=True)
+class CardSigner:
+    key: Any
+    public_jwk: Json
+
+    @classmethod
+    def of(cls, key: Any, *, kid: str | None = None, algorithm: str | None = None) -> "CardSigner":
+        """For a `cryptography` private key. `kid` defaults to the key's RFC 7638 thumbprint."""
+        for name in ALGORITHMS:
+            try:
+                scheme = get_algorithm_by_name(name)
+                public: Json = scheme.to_jwk(scheme.prepare_key(key.public_key()), as_dict=True)
+            except (PyJWTError, TypeError):
+                continue
+            public.pop("key_ops", None)
+            if pinned_algorithm({**public, "alg": algorithm or name}) == name:
+                thumbprint = base64url_encode(hashlib.sha256(canonical(public)).digest()).decode()
+                return cls(key, {**public, "kid": kid or thumbprint, "alg": name, "use": "sig"})
+        raise InputError(f"this key cannot sign with {algorithm or ' or '.join(ALGORITHMS)}")
+
+    @classmethod
+    def read(cls, raw: bytes, source: str, *, kid: str | None = None, algorithm: str | None = None) -> "CardSigner":
+        """From a private key as PEM or as a JWK."""
+        try:
+            if b"-----BEGIN" in raw:
+                key = load_pem_private_key(raw, None)
+            else:
+                jwk = strictjson.parse(raw, MAX_JWKS_BYTES)
+                key, kid, algorithm = PyJWK(jwk).key, kid or jwk.get("kid"), algorithm or jwk.get("alg")
+            return cls.of(key, kid=kid, algorithm=algorithm)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        except (ValueError, TypeError, AttributeError, PyJWTError, UnsupportedAlgorithm):
+            raise InputError(f"{source}: expected an unencrypted private key, as PEM or as a JWK") from None
+
+    def signature(self, payload: Json) -> Json:
+        header = {"kid": self.public_jwk["kid"], "typ": "JOSE"}
+        protected, _, value = PyJWS().encode(canonical(payload), self.key, self.public_jwk["alg"], header).split(".")
+        return {"protected": protected, "signature": value}
+
+    def sign(self, card: Json) -> Json:
+        """Add a signature over the whole card. Those already there stay, which is how a key is rotated."""
+        payload = {name: value for name, value in card.items() if name != "signatures"}
+        signatures = [*(card.get("signatures") or []), self.signature(payload)]
+        # The Python and JS verifiers check only the pruned form, so it gets a signature too where it differs.
+        if (known := pruned(payload)) != payload and "supportedInterfaces" in known:
+            signatures.append(self.signature(known))
+        return {**payload, "signatures": signatures}

@@ -1,0 +1,214 @@
+"""Rebuilds a message from the members that A2A defines, so that a peer receives what we checked and nothing else."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from broker.protocol.schema import ENUMS, MESSAGES, Field, Json
+
+MAX_ID_CHARS = 1024
+MAX_ITEMS = 10_000  # in any one list
+
+SEND, STREAM, GET, LIST = "SendMessage", "SendStreamingMessage", "GetTask", "ListTasks"
+CANCEL, SUBSCRIBE, EXTENDED_CARD = "CancelTask", "SubscribeToTask", "GetExtendedAgentCard"
+PUSH_METHODS = (
+    "CreateTaskPushNotificationConfig",
+    "GetTaskPushNotificationConfig",
+    "ListTaskPushNotificationConfigs",
+    "DeleteTaskPushNotificationConfig",
+)
+
+
+class Method(NamedTuple):
+    request: str
+    response: str
+    streams: bool = False
+
+
+METHODS = {
+    SEND: Method("SendMessageRequest", "SendMessageResponse"),
+    STREAM: Method("SendMessageRequest", "StreamResponse", streams=True),
+    GET: Method("GetTaskRequest", "Task"),
+    LIST: Method("ListTasksRequest", "ListTasksResponse"),
+    CANCEL: Method("CancelTaskRequest", "Task"),
+    SUBSCRIBE: Method("SubscribeToTaskRequest", "StreamResponse", streams=True),
+    EXTENDED_CARD: Method("GetExtendedAgentCardRequest", "AgentCard"),
+}
+
+COMPLETED, FAILED = "TASK_STATE_COMPLETED", "TASK_STATE_FAILED"
+CANCELED, REJECTED = "TASK_STATE_CANCELED", "TASK_STATE_REJECTED"
+INPUT_REQUIRED, AUTH_REQUIRED = "TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED"
+UNSPECIFIED = "TASK_STATE_UNSPECIFIED"
+TERMINAL = frozenset({COMPLETED, FAILED, CANCELED, REJECTED})
+INTERRUPTED = frozenset({INPUT_REQUIRED, AUTH_REQUIRED})
+
+# Real agents leave out other "required" members, and nothing that we decide rests on those.
+_NEEDED = {
+    "SendMessageRequest": ("message",),
+    "GetTaskRequest": ("id",),
+    "CancelTaskRequest": ("id",),
+    "SubscribeToTaskRequest": ("id",),
+    "Task": ("id",),
+    "TaskStatusUpdateEvent": ("taskId",),
+    "TaskArtifactUpdateEvent": ("taskId", "artifact"),
+}
+_IDS = frozenset({"id", "taskId", "contextId", "messageId", "referenceTaskIds"})
+_BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
+_INTEGER = re.compile(r"-?[0-9]{1,10}")
+
+Check = Callable[[Any], Any]
+
+
+class Malformed(ValueError):
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(f"{path.lstrip('.')}: {problem}" if path else problem)
+        self.problem = problem
+        self.path = path
+
+
+def checked(kind: str, value: Any) -> Json:
+    """`value` as a message of that kind: camelCase names, enums by name, nothing unknown. Raises Malformed."""
+    if type(value) is not dict:
+        raise Malformed("expected an object")
+    members, needed, choices = _PLANS[kind]
+    message = {}
+    for spelling, item in value.items():
+        if (member := members.get(spelling)) is None:
+            continue
+        name, check, keeps = member
+        if name != spelling and name in value:
+            raise Malformed(f"{name} is also given as {spelling}")
+        if item in (None, "") and item not in keeps:
+            continue
+        try:
+            message[name] = check(item)
+        except Malformed as error:
+            raise Malformed(error.problem, f".{name}{error.path}") from None
+    for name in needed:
+        if name not in message:
+            raise Malformed(f"{name} is required")
+    if choices and len(choices.intersection(message)) != 1:
+        # A null `data` beside other content is how some serialisers write an unused member.
+        if message.get("data", True) is None and len(choices.intersection(message)) == 2:
+            del message["data"]
+        else:
+            raise Malformed(f"expected exactly one of {', '.join(sorted(choices))}")
+    return message
+
+
+def checked_request(method: str, params: Any) -> Json:
+    request = checked(METHODS[method].request, params)
+    if message := request.get("message"):
+        for name in ("messageId", "role", "parts"):
+            if not message.get(name) or message[name] == "ROLE_UNSPECIFIED":
+                raise Malformed(f"{name} is required", "message")
+    if request.get("configuration", request).get("historyLength", 0) < 0:
+        raise Malformed("historyLength must not be negative")
+    return request
+
+
+def parts_of(holder: Json) -> Iterator[Json]:
+    """Every part in a request, a response or an event: in messages, artifacts, history and status."""
+    yield from holder.get("parts", ())
+    for name in ("task", "message", "statusUpdate", "artifactUpdate", "status", "artifact"):
+        if name in holder:
+            yield from parts_of(holder[name])
+    for name in ("artifacts", "history"):
+        for item in holder.get(name, ()):
+            yield from item.get("parts", ())
+
+
+def _typed(wanted: type, name: str) -> Check:
+    def check(value: Any) -> Any:
+        if type(value) is not wanted:
+            raise Malformed(f"expected {name}")
+        return value
+
+    return check
+
+
+def _identifier(value: Any) -> str:
+    if type(value) is not str or len(value) > MAX_ID_CHARS or not value.isprintable():
+        raise Malformed(f"expected at most {MAX_ID_CHARS} printable characters")
+    return value
+
+
+def _integer(value: Any) -> int:
+    whole = _INTEGER.fullmatch(value) if type(value) is str else type(value) in (int, float) and value == int(value)
+    if not whole or not -(2**31) <= int(value) < 2**31:
+        raise Malformed("expected a 32-bit integer")
+    return int(value)
+
+
+def _base64(value: Any) -> str:
+    if type(value) is str and value.isascii():
+        digits = value.rstrip("=")
+        if len(digits) % 4 != 1 and not digits.encode().translate(None, _BASE64_BYTES):
+            return digits.replace("-", "+").replace("_", "/") + "=" * (-len(digits) % 4)
+    raise Malformed("expected base64")
+
+
+def _timestamp(value: Any) -> str:
+    """0.3 agents write any ISO 8601 time, often with no zone. Protobuf parsers take only RFC 3339."""
+    with suppress(TypeError, ValueError, OverflowError):
+        moment = datetime.fromisoformat(value)
+        if value[-1] == "Z" and value[10:11] == "T" and value[16:17] == ":":
+            return str(value)
+        return (moment.replace(tzinfo=None) - (moment.utcoffset() or moment - moment)).isoformat() + "Z"
+    raise Malformed("expected an RFC 3339 time")
+
+
+def _enum(names: dict[int, str]) -> Check:
+    known: dict[Any, str] = {**names, **{name: name for name in names.values()}}
+
+    def check(value: Any) -> str:
+        if type(value) not in (str, int) or value not in known:
+            raise Malformed(f"expected one of {', '.join(names.values())}")
+        return known[value]
+
+    return check
+
+
+def _list_of(check_item: Check) -> Check:
+    def check(value: Any) -> list[Any]:
+        if type(value) is not list or len(value) > MAX_ITEMS:
+            raise Malformed(f"expected a list of at most {MAX_ITEMS} items")
+        return [check_item(item) for item in value]
+
+    return check
+
+
+_SCALARS: dict[str, Check] = {
+    "string": _typed(str, "a string"),
+    "bool": _typed(bool, "true or false"),
+    "Struct": _typed(dict, "an object"),
+    "Value": lambda value: value,
+    "int": _integer,
+    "bytes": _base64,
+    "Timestamp": _timestamp,
+}
+
+
+def _member(field: Field) -> tuple[str, Check, tuple[Any, ...]]:
+    """A field's name, its check, and the empty values that still count as set."""
+    kind = field.kind
+    if field.name in _IDS:
+        check: Check = _identifier
+    elif kind in ENUMS:
+        check = _enum(ENUMS[kind])
+    else:
+        check = _SCALARS.get(kind) or (lambda value: checked(kind, value))
+    keeps = (None, "") if kind == "Value" else ("",) if field.oneof else ()
+    return field.name, _list_of(check) if field.is_list else check, keeps
+
+
+_PLANS = {
+    kind: (
+        {spelling: _member(field) for field in fields.values() for spelling in (field.alias, field.name)},
+        _NEEDED.get(kind, ()),
+        frozenset(name for name, field in fields.items() if field.oneof),
+    )
+    for kind, fields in MESSAGES.items()
+}
