@@ -1,0 +1,144 @@
+"""The state that one transaction sees: typed rows by key, and records to append.
+
+A decision reads rows, checks, and only then changes them, calling `put` on each row that it changed. If it raises
+Refusal, what it has put so far is kept. If it raises anything else, the store discards the whole transaction and runs
+the other decisions again, so a decision must have no effect outside its ledger.
+"""
+
+import os
+from functools import cache
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import msgspec
+
+from broker.core.records import SYSTEM, Entry, Record, record_hash, text_digest
+
+_encode = msgspec.json.Encoder().encode
+_AFTER_EVERY_KEY = "\U0010ffff"
+
+
+class Row(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """Stored as JSON under `kind` + `id`. Renaming or retyping a field needs a migration; adding a default does not."""
+
+    kind: ClassVar[str]
+    id: str
+
+
+class Journal(Row, kw_only=True):
+    """The end of a hash chain."""
+
+    kind = "journal:"
+    records: int = 0
+    head: str = ""
+
+
+R = TypeVar("R", bound=Row)
+
+
+class RowSource(Protocol):
+    def read(self, key: str) -> bytes | None: ...
+
+    def read_range(self, after: str, before: str, limit: int | None) -> list[tuple[str, bytes]]:
+        """Rows strictly between two keys, in the order of their UTF-8 bytes."""
+
+
+class RowCache:
+    """Decoded rows, and keys known to be absent. The store empties it when it may be stale, or is too heavy."""
+
+    ENTRY_BYTES = 400
+
+    def __init__(self) -> None:
+        self.rows: dict[str, Any] = {}
+        self.weight = 0
+
+    def clear(self) -> None:
+        self.rows.clear()
+        self.weight = 0
+
+
+@cache
+def _decoder(row_type: type[Row]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(row_type)
+
+
+class Ledger:
+    def __init__(self, source: RowSource, row_cache: RowCache, now: int) -> None:
+        self.now = now
+        self.changed: dict[str, Row | None] = {}
+        self.entries: list[Entry] = []
+        self._source = source
+        self._cache = row_cache
+        self._rows = row_cache.rows
+
+    def get(self, row_type: type[R], id: str) -> R | None:
+        key = row_type.kind + id
+        row: R | None = self._rows.get(key, self)
+        if row is self:  # type: ignore[comparison-overlap]
+            self._remember(key, row_type, self._source.read(key))
+            row = self._rows[key]
+        return row
+
+    def need(self, row_type: type[R], id: str) -> R:
+        """A row that another row refers to."""
+        row = self.get(row_type, id)
+        if row is None:
+            raise LookupError(f"the store has no {row_type.kind}{id}")
+        return row
+
+    def put(self, row: Row) -> None:
+        key = row.kind + row.id
+        self.changed[key] = self._rows[key] = row
+
+    def delete(self, row_type: type[Row], id: str) -> None:
+        key = row_type.kind + id
+        self.changed[key] = self._rows[key] = None
+
+    def scan(self, row_type: type[R], prefix: str = "", *, after: str = "", limit: int | None = None) -> list[R]:
+        """Rows whose IDs extend `prefix`, in order, starting after the ID `after`."""
+        low, high = row_type.kind + max(prefix, after), row_type.kind + prefix + _AFTER_EVERY_KEY
+        keys = {key for key in self.changed if low < key < high}
+        for key, data in self._source.read_range(low, high, limit and limit + len(keys)):
+            keys.add(key)
+            if key not in self._rows:
+                self._remember(key, row_type, data)
+        return [row for key in sorted(keys) if (row := self._rows[key]) is not None][:limit]
+
+    def append(self, journal: Journal, record: Record, text: dict[str, Any] | None) -> None:
+        """Link a record to the end of a chain."""
+        stored_text = None
+        if text:
+            text["salt"] = self.random()
+            stored_text = _encode(text)
+            record.text = text_digest(stored_text)
+        body = _encode(record)
+        journal.records += 1
+        journal.head = record_hash(body)
+        self.put(journal)
+        self.entries.append(Entry(record, body, stored_text))
+
+    def record_system(
+        self,
+        kind: str,
+        facts: dict[str, Any],
+        text: dict[str, Any] | None = None,
+        *,
+        tenant: str = "",
+        user: str = "",
+        agent: str = "",
+    ) -> None:
+        journal = self.get(Journal, SYSTEM) or Journal(id=SYSTEM)
+        record = Record(SYSTEM, journal.records, journal.head, self.now, kind, tenant, user, agent, facts=facts)
+        self.append(journal, record, text)
+
+    def random(self) -> str:
+        """128 unguessable bits, for salts and IDs. No verdict depends on them."""
+        return os.urandom(16).hex()
+
+    def encoded_changes(self) -> list[tuple[str, bytes | None]]:
+        changes = [(key, None if row is None else _encode(row)) for key, row in self.changed.items()]
+        self._cache.weight += sum(len(data) for _, data in changes if data) + RowCache.ENTRY_BYTES * len(changes)
+        return changes
+
+    def _remember(self, key: str, row_type: type[Row], data: bytes | None) -> None:
+        self._rows[key] = None if data is None else _decoder(row_type).decode(data)
+        self._cache.weight += RowCache.ENTRY_BYTES + len(data or b"")

@@ -1,0 +1,104 @@
+"""Loop detection: an agent that learns nothing new is warned once, and then stopped.
+
+A call is stale if the same agent recently made the same call and got the same result. So polling that progresses,
+paging and edit-then-test all go on. History belongs to an agent within a task: delegating again does not reset it.
+"""
+
+import re
+from typing import Any
+
+from broker.core import jsontext
+from broker.core.chain import Chain
+from broker.core.ledger import Row
+from broker.core.reasons import Reason, Refusal
+
+WINDOW = 32
+_DIGEST_LENGTH = 10
+_FRESH_EACH_TIME = re.compile(
+    r"(x)?((req|request|correlation|trace|span|call|toolcall|clientrequest)(id|uuid|token)"
+    r"|idempotency(key|token|id)?|nonce|cachebust(er)?|attempt|retry|retrycount|timestamp)"
+)
+_SEPARATORS = str.maketrans("", "", "_-")
+
+
+class History(Row, kw_only=True):
+    kind = "history:"
+    recent: list[str] = []  # a call's signature followed by its result's digest
+    stale: int = 0  # calls in a row
+    idle_steps: int = 0
+    warned: bool = False
+
+
+def signature(tool: str, args: dict[str, Any]) -> str:
+    """The same for calls that differ only in spacing, or in an argument that is there to be different."""
+    return jsontext.digest(jsontext.encode((tool, _essence(args))))[:_DIGEST_LENGTH]
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, str):
+        return " ".join(value.split())
+    if isinstance(value, dict):
+        return {
+            name: _essence(item)
+            for name, item in value.items()
+            if not _FRESH_EACH_TIME.fullmatch(name.lower().translate(_SEPARATORS))
+        }
+    if isinstance(value, list):
+        return [_essence(item) for item in value]
+    return value
+
+
+def check_call(chain: Chain, call_signature: str) -> None:
+    history = _history(chain)
+    if history.stale < chain.limits.max_repeats:
+        return
+    cycle = set(history.recent[-history.stale :])
+    # Going over several things a second time is ordinary. A third time, with nothing changed, is a loop.
+    if history.stale >= 2 * len(cycle) and any(seen.startswith(call_signature) for seen in cycle):
+        _warn_or_stop(chain, history, "calls", "These calls keep giving the same results.")
+
+
+def check_step(chain: Chain) -> None:
+    history = _history(chain)
+    if history.idle_steps >= chain.limits.max_idle_steps:
+        _warn_or_stop(chain, history, "steps", "Many steps have passed without any action.")
+
+
+def note_result(chain: Chain, call_signature: str, result_digest: str) -> None:
+    history = _history(chain)
+    seen = call_signature + chain.private_digest(result_digest)[:_DIGEST_LENGTH]
+    if seen in history.recent:
+        history.stale += 1
+    else:
+        history.stale, history.warned = 0, False
+    history.recent = [*history.recent[1 - WINDOW :], seen]
+    chain.ledger.put(history)
+
+
+def note_step(chain: Chain) -> None:
+    history = _history(chain)
+    history.idle_steps += 1
+    chain.ledger.put(history)
+
+
+def note_action(chain: Chain) -> None:
+    history = _history(chain)
+    if history.idle_steps:
+        history.idle_steps = 0
+        history.warned = history.warned and history.stale > 0
+        chain.ledger.put(history)
+
+
+def _history(chain: Chain) -> History:
+    key = f"{chain.task.id}-{chain.grant.agent}"
+    return chain.ledger.get(History, key) or History(id=key)
+
+
+def _warn_or_stop(chain: Chain, history: History, cause: str, symptom: str) -> None:
+    if history.warned:
+        raise Refusal(Reason.LOOP_DETECTED, f"repeated {cause}", hint=f"{symptom} Stop, and say so.", cause=cause)
+    history.warned = True
+    if cause == "steps":
+        history.idle_steps -= 1  # one more step, in which to act on the warning
+    chain.ledger.put(history)
+    raise Refusal(Reason.LOOP_WARNING, f"repeated {cause}", hint=f"{symptom} Try something else, or stop.", cause=cause)
