@@ -1,0 +1,149 @@
+"""The stateless half of a decision on a call. The broker and the gate run this same code on the same rulebook."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from broker.core import jsontext, schemas
+from broker.core.addresses import parse_email
+from broker.core.arguments import first_lookalike, name_tree, rewrite
+from broker.core.limits import UNNAMED, Arguments
+from broker.core.permissions import Alternatives, Permissions, meet, own_limits
+from broker.core.policy import Policy, Tool, ToolAccess
+from broker.core.reasons import Reason, Refusal
+
+FACTS = ("user.id", "user.tenant", "task.id", "agent.name", "conversation")
+"""What `inject` can put into an argument."""
+
+Resolve = Callable[[str], str]
+
+
+class Rulebook(msgspec.Struct, frozen=True, dict=True):
+    """The tools that one grant may call. It is sent to the agent, so it says nothing of other tools or of secrets."""
+
+    tools: dict[str, Tool]
+    access: ToolAccess
+
+    @classmethod
+    def build(cls, policy: Policy, permissions: Permissions) -> "Rulebook":
+        tools, access = {}, {}
+        for name, granted in permissions.calls.items():
+            tool = policy.tools.get(name)
+            if tool and (alternatives := meet(granted, [own_limits(tool)])):
+                tools[name] = msgspec.structs.replace(tool, secret=None) if tool.secret else tool
+                access[name] = tuple(limits.seal() for limits in alternatives)
+        return cls(tools, access)
+
+    @cached_property
+    def digest(self) -> str:
+        return jsontext.digest(self.encode())
+
+    def encode(self) -> bytes:
+        return jsontext.encode(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Rulebook":
+        return msgspec.json.decode(data, type=cls)
+
+    @cached_property
+    def _checkers(self) -> dict[str, "_Checker"]:
+        return {}
+
+    def has_paths(self, tool: str) -> bool:
+        return any(limits.paths for limits in self.access.get(tool, ()))
+
+    def check(self, tool: str, args: Any, facts: Mapping[str, str], resolve: Resolve | None = None) -> Arguments:
+        """The values that the tool must receive: `args` itself if nothing changes. Raises Refusal.
+
+        With `resolve`, symbolic links are followed too. That can refuse a call, but never changes the values.
+        """
+        checker = self._checkers.get(tool)
+        if checker is None:
+            if tool not in self.tools:
+                raise Refusal(Reason.TOOL_NOT_ALLOWED, "the grant does not include this tool")
+            checker = self._checkers[tool] = _Checker(self.tools[tool], self.access[tool])
+        if not isinstance(args, dict):
+            raise _invalid("the arguments", "must be an object")
+        try:
+            return checker.check(args, facts, resolve)
+        except RecursionError:
+            raise Refusal(Reason.TOO_LARGE, "the arguments are nested too deeply") from None
+
+
+class _Checker:
+    def __init__(self, tool: Tool, alternatives: Alternatives) -> None:
+        self._alternatives = alternatives
+        self._schema = schemas.compiled(tool.schema) if tool.schema is not None else None
+        self._inject = tool.inject
+        listed = schemas.property_names(tool.schema) if tool.schema and tool.inject else frozenset()
+        self._outside_schema = tool.inject.keys() - listed
+        self._emails = [name for name, kind in tool.destinations.items() if kind == "email"]
+        self._watched = name_tree([*tool.inject, *tool.destinations, *tool.max_total_micros])
+
+    def check(self, args: Arguments, facts: Mapping[str, str], resolve: Resolve | None) -> Arguments:
+        # 1. Injected arguments come from the grant alone.
+        for name in self._inject:
+            if name in args:
+                raise Refusal(
+                    Reason.ARGUMENT_NOT_ALLOWED,
+                    f"{name} is injected, so a call may not give it",
+                    hint=f"Leave out {name}.",
+                )
+        if self._watched and (stray := first_lookalike(args, self._watched)):
+            raise _not_allowed(stray, "given in another letter case")
+        # 2. Defaults and facts go in first, so that limits bind them too.
+        if self._schema:
+            args = self._schema.with_defaults(args)
+        if self._inject:
+            args = args | {name: _fact(facts, fact, name) for name, fact in self._inject.items()}
+        # 3. The schema, which need not list the injected arguments.
+        if self._schema:
+            described = args
+            if self._outside_schema:
+                described = {name: value for name, value in args.items() if name not in self._outside_schema}
+            if problem := self._schema.problem(described):
+                raise _invalid(problem[0] or "the argument object", problem[1])
+        # 4. One alternative in full. Each includes the tool's own limits.
+        for name in self._emails:
+            args = rewrite(args, name, parse_email)
+        faults = []
+        for limits in self._alternatives:
+            checked = limits.normalise(args)
+            if fault := limits.broken_by(checked):
+                faults.append(fault)
+                continue
+            if resolve and limits.paths:
+                self._follow_links(args, checked, resolve)
+            return checked
+        raise _not_allowed(*faults[0])
+
+    def _follow_links(self, given: Arguments, checked: Arguments, resolve: Resolve) -> None:
+        """Paths must stay inside both as given and as normalised, which differ where `..` follows a link."""
+        escaping = None
+        for limits in self._alternatives:
+            if limits.broken_by(checked) is None:
+                try:
+                    escaping = limits.escaping_path(checked, resolve) or limits.escaping_path(given, resolve)
+                except (OSError, ValueError):
+                    escaping = next(iter(limits.paths))
+                if escaping is None:
+                    return
+        raise _not_allowed(escaping or "a path", "path_under, once links are followed")
+
+
+def _fact(facts: Mapping[str, str], fact: str, name: str) -> str:
+    # An empty tenant or conversation could read as "no filter" to the tool.
+    if value := facts.get(fact):
+        return value
+    raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, f"{name} is injected from {fact}, which this task does not have")
+
+
+def _invalid(place: str, rule: str) -> Refusal:
+    return Refusal(Reason.INVALID_ARGUMENTS, f"{place} {rule}", hint=f"Check {place} against the tool's description.")
+
+
+def _not_allowed(name: str, rule: str) -> Refusal:
+    hints = {UNNAMED: f"Leave out {name}.", "required": f"Give a value for {name}."}
+    return Refusal(Reason.ARGUMENT_NOT_ALLOWED, f"{name}: {rule}", hint=hints.get(rule, f"Change {name}."))
