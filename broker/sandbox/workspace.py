@@ -1,0 +1,145 @@
+"""The one folder that confined code shares with the host, and the files in it that it must leave alone."""
+
+import fnmatch
+import functools
+import os
+import re
+import secrets
+import stat
+from collections.abc import Callable
+from itertools import dropwhile
+from pathlib import Path
+from typing import Literal
+
+from broker.core.sandbox import SandboxSettings
+from broker.errors import InputError
+
+Guard = Literal["pinned", "protected", "hidden"]
+_Glob = tuple[str, ...]
+_Match = Callable[[str], object]
+
+
+class Workspace:
+    """The workspace as one run found it. Code from an earlier run may have left links anywhere in it."""
+
+    def __init__(self, settings: SandboxSettings, read_only: list[str]) -> None:
+        """Those of `read_only` that lie inside are protected too: the host may run an interpreter from there."""
+        self.root = Path(settings.workspace).resolve()
+        if not self.root.is_dir():
+            raise InputError(f"the sandbox's workspace {settings.workspace} is not a folder")
+        if Path("/tmp").is_relative_to(self.root):
+            raise InputError(f"the sandbox's workspace cannot be {self.root}: give it a folder of its own")
+        self._settings = settings
+        protected, hidden = self._matches(settings.protected), self._matches(settings.hidden)
+        self._found = {path: _identity(path) for path in map(self._first_link, protected | hidden)}
+        protected.update(map(Path, read_only))
+        self.guards = self._guards(protected if settings.writable else set(), hidden)
+        self._inodes = {path: path.lstat().st_ino for path in self.guards}
+
+    def _matches(self, patterns: tuple[str, ...]) -> set[Path]:
+        """One walk for all patterns, into only those folders that one of them can reach. `**` follows no links."""
+        found: set[Path] = set()
+        folders = [(str(self.root), frozenset(tuple(pattern.strip("/").split("/")) for pattern in patterns))]
+        while patterns and folders:
+            folder, globs = folders.pop()
+            any_depth, steps, is_step = _next_steps(globs)
+            for entry in self._entries(folder):
+                rests = {rest for match, rest in steps if match(entry.name)} if is_step(entry.name) else set()
+                if () in rests:
+                    found.add(Path(entry.path))
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    rests |= any_depth
+                if rests:
+                    folders.append((entry.path, frozenset(rests)))
+        return found
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            if not os.access(folder, os.R_OK | os.X_OK):
+                self._open_up(Path(folder), stat.S_IRUSR | stat.S_IXUSR)
+            return list(os.scandir(folder))
+        except OSError:
+            return []
+
+    def _open_up(self, folder: Path, access: int) -> None:
+        """Code could close a folder to keep us from what is in it, and open it again in its next run."""
+        if self._settings.writable and folder.is_dir() and folder.resolve().is_relative_to(self.root):
+            folder.chmod(folder.stat().st_mode | access)
+
+    def _first_link(self, path: Path) -> Path:
+        steps = [step for step in (*reversed(path.parents), path) if step.is_relative_to(self.root)]
+        return next((step for step in steps if step.is_symlink()), path)
+
+    def _guards(self, protected: set[Path], hidden: set[Path]) -> dict[Path, Guard]:
+        """What to mount over, parents first. A folder above a guarded path is pinned, or it could be renamed."""
+        wanted: dict[Path, Guard] = {Path(os.path.realpath(path)): "protected" for path in protected}
+        wanted.update({Path(os.path.realpath(path)): "hidden" for path in hidden})
+        guards: dict[Path, Guard] = {}
+        for path, guard in sorted(wanted.items()):
+            above = [parent for parent in reversed(path.parents) if self.root in parent.parents]
+            covers = {guards.get(parent) for parent in above}
+            if self.root not in path.parents or not os.path.exists(path) or covers & {"hidden", guard}:
+                continue
+            if self._settings.writable and "protected" not in covers:
+                guards.update(dict.fromkeys(above, "pinned"))
+            guards[path] = guard
+        return guards
+
+    def is_guarded_in(self, process: Path) -> bool:
+        """Whether the guards landed where they were aimed: another run may have swapped a path for a link."""
+        lines = (process / "mountinfo").read_bytes().splitlines()
+        mounted = {line.split(b" ")[4].decode("unicode_escape").encode("latin-1") for line in lines}
+        return all(
+            os.fsencode(path) in mounted
+            and (guard == "hidden" or os.lstat(f"{process}/root{path}").st_ino == self._inodes[path])
+            for path, guard in self.guards.items()
+        )
+
+    def bytes_changed_since(self, started_ns: int) -> int:
+        """Raises PermissionError for a folder that was closed to us during the run."""
+        total, folders = 0, [str(self.root)]
+        while folders:
+            folder = folders.pop()
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        status = entry.stat(follow_symlinks=False)
+                        if status.st_ctime_ns >= started_ns:
+                            total += max(status.st_blocks * 512, 512)
+                        if stat.S_ISDIR(status.st_mode):
+                            folders.append(entry.path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError:
+                if os.lstat(folder).st_ctime_ns >= started_ns:
+                    raise
+        return total
+
+    def set_aside_new_protected_paths(self) -> list[str]:
+        """A mount cannot guard a name that does not exist yet. Renaming loses nothing, should a person have made it."""
+        matches = self._matches(self._settings.protected + self._settings.hidden)
+        new = {path for path in map(self._first_link, matches) if self._found.get(path) != _identity(path)}
+        for path in sorted(new, reverse=True):
+            self._open_up(path.parent, stat.S_IWUSR)
+            path.rename(path.with_name(f"refused-{secrets.token_hex(4)}-{path.name[:100]}.txt"))
+        return sorted(str(path.relative_to(self.root)) for path in new)
+
+
+def _identity(path: Path) -> str:
+    """Where a link leads. Anything else that existed is held by a mount, so only the host can have changed it."""
+    return os.readlink(path) if path.is_symlink() else ""
+
+
+@functools.lru_cache(256)
+def _next_steps(globs: frozenset[_Glob]) -> tuple[set[_Glob], list[tuple[_Match, _Glob]], _Match]:
+    """The globs that go on in every subfolder; each first name with what follows it; a quick test for any of those."""
+    steps = []
+    for glob in globs:
+        first, *rest = list(dropwhile("**".__eq__, glob)) or ["*"]
+        steps.append((fnmatch.translate(first), tuple(rest)))
+    return (
+        {glob for glob in globs if glob[0] == "**"},
+        [(re.compile(first, re.IGNORECASE).match, rest) for first, rest in steps],
+        re.compile("|".join(first for first, _ in steps), re.IGNORECASE).match,
+    )

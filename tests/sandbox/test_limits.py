@@ -1,0 +1,114 @@
+"""Runaway code is stopped. Each runaway ends by itself soon after its limit, so a failure here harms no machine."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+
+MIB = 1024 * 1024
+LINGER = "\nimport time; time.sleep(20); print('survived')"
+
+
+def is_running(marker):
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if marker.encode() in (process / "cmdline").read_bytes():
+                return True
+        except OSError:
+            continue
+    return False
+
+
+def test_time_ends_code_that_ignores_signals_and_closes_its_streams(run):
+    outcome = run(["sh", "-c", "trap '' TERM INT; echo started; exec >&- 2>&-; sleep 20"], time_ms=300)
+    assert outcome["stopped"] == "time"
+    assert outcome["exit_code"] != 0
+
+
+def test_nothing_outlives_the_run(run):
+    marker = f"20.{uuid.uuid4().int % 10**12}"
+    outcome = run(["sh", "-c", f"setsid sleep {marker} & sleep 0.1"])
+    assert outcome["stopped"] is None
+    assert not is_running(marker)
+
+
+def test_one_process_cannot_pass_the_memory_limit(run):
+    outcome = run("b'x' * (200 << 20)", memory_bytes=64 * MIB)
+    assert "MemoryError" in outcome["stderr"]
+
+
+def test_nor_can_several_together(run):
+    outcome = run("import os; os.fork(); os.fork(); kept = b'x' * (40 << 20)" + LINGER, memory_bytes=80 * MIB)
+    assert (outcome["stopped"], outcome["stdout"]) == ("memory", "")
+
+
+def test_pages_that_forks_share_count_once(run):
+    code = "import os, time; kept = b'x' * (40 << 20); os.fork(); os.fork(); time.sleep(0.2)"
+    outcome = run(code, memory_bytes=80 * MIB)
+    assert (outcome["stopped"], outcome["exit_code"]) == (None, 0)
+
+
+def test_memory_that_no_process_would_answer_for_is_refused(run):
+    code = """
+import mmap, os
+zero = os.open('/dev/zero', os.O_RDWR)
+for make in (lambda: mmap.mmap(-1, 4096), lambda: os.memfd_create('m'), lambda: mmap.mmap(zero, 4096)):
+    try:
+        print(make())
+    except OSError:
+        print('refused')
+"""
+    assert run(code)["stdout"].split() == ["refused"] * 3
+
+
+def test_processes_are_limited(run):
+    code = """
+import os, time
+for made in range(40):
+    try:
+        if os.fork() == 0:
+            time.sleep(5)
+            os._exit(0)
+    except BlockingIOError:
+        break
+print(made)
+"""
+    assert run(code, processes=8)["stdout"] == "7\n"
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/dev/shm"])
+def test_scratch_space_is_limited(run, folder):
+    outcome = run(f"for n in range(16): open(f'{folder}/{{n}}', 'wb').write(bytes(1 << 20))", disk_bytes=4 * MIB)
+    assert outcome["stopped"] == "disk" or "No space left" in outcome["stderr"]
+
+
+def test_empty_files_count_as_disk(run):
+    assert run("for n in range(3000): open(f'/tmp/{n}', 'w')" + LINGER, disk_bytes=MIB)["stopped"] == "disk"
+
+
+def test_one_file_in_the_workspace_cannot_pass_the_disk_limit(run, host):
+    run("open('big', 'wb').write(bytes(16 << 20))", disk_bytes=4 * MIB, workspace=host / "workspace", writable=True)
+    assert (host / "workspace/big").stat().st_size == 4 * MIB
+
+
+@pytest.mark.parametrize("then", ["pass", "os.unlink(f.name)"])
+def test_nor_can_several_files_together(run, host, then):
+    code = f"""
+import os
+files = [open(str(n), 'wb') for n in range(8)]
+for f in files:
+    {then}
+    f.write(os.urandom(1 << 20))
+"""
+    assert run(code + LINGER, disk_bytes=4 * MIB, workspace=host / "workspace", writable=True)["stopped"] == "disk"
+
+
+def test_output_is_cut(run):
+    outcome = run("print('x' * 2_000_000)" + LINGER, output_bytes=1000)
+    assert (outcome["stopped"], outcome["stdout"]) == ("output", "x" * 1000)
+
+
+def test_returned_files_are_limited(run):
+    outcome = run("open('large', 'w').write('x' * 1001); open('small', 'w').write('x')", output_bytes=1000)
+    assert [file["name"] for file in outcome["files"]] == ["small"]
+    assert "large was not returned" in outcome["notes"][0]

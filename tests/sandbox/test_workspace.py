@@ -1,0 +1,88 @@
+import pytest
+
+from broker.errors import InputError
+from broker.sandbox import Sandbox, SandboxSettings
+
+GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.pem", "keys"]}
+
+
+@pytest.fixture
+def workspace(host):
+    root = host / "workspace"
+    for name, text in {
+        "main.py": "answer = 42",
+        ".git/hooks/pre-commit": "hook",
+        "my app/.env": "canary",
+        "my app/tls/Server.PEM": "canary",
+        "keys/id": "canary",
+    }.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def test_it_is_read_only_unless_said_otherwise(run, workspace):
+    outcome = run("import main; print(main.answer); open('main.py', 'w')", workspace=workspace)
+    assert outcome["stdout"] == "42\n"
+    assert "Read-only file system" in outcome["stderr"]
+
+
+def test_what_is_written_belongs_to_the_owner_of_the_workspace(run, workspace):
+    assert run(["sh", "-c", "echo 1 >new; echo 2 >main.py"], workspace=workspace, writable=True)["exit_code"] == 0
+    assert (workspace / "main.py").read_text() == "2\n"
+    assert (workspace / "new").stat().st_uid == workspace.stat().st_uid
+
+
+@pytest.mark.parametrize("writable", [False, True])
+def test_hidden_files_read_as_empty(run, workspace, writable):
+    search = ["grep", "-rl", "canary", "."]
+    assert len(run(search, workspace=workspace)["stdout"].splitlines()) == 3
+    assert run(search, workspace=workspace, writable=writable, **GUARDS)["stdout"] == ""
+
+
+def test_protected_files_cannot_be_changed_or_moved(run, workspace):
+    script = """cat .git/hooks/pre-commit; echo x >.git/hooks/pre-commit; echo x >.git/hooks/new; rm -rf .git keys
+                mv .git a; mv 'my app' b; mv 'my app/.env' c; ln .git/hooks/pre-commit d; grep -rs canary ."""
+    assert run(["sh", "-c", script], workspace=workspace, writable=True, **GUARDS)["stdout"] == "hook"
+    assert [path.read_text() for path in (workspace / ".git/hooks").iterdir()] == ["hook"]
+    assert (workspace / "keys/id").read_text() == (workspace / "my app/.env").read_text() == "canary"
+    assert not (workspace / "d").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir .editor; echo x >.editor/tasks.json",
+        "mkdir .editor; echo x >.editor/tasks.json; chmod 100 .editor",
+        "mkdir other; echo x >other/tasks.json; ln -s other .editor",
+    ],
+)
+def test_a_protected_name_that_code_creates_is_set_aside(run, workspace, script):
+    outcome = run(["sh", "-c", script], workspace=workspace, writable=True, **GUARDS)
+    assert not (workspace / ".editor/tasks.json").exists()
+    assert "is protected" in outcome["notes"][0]
+
+
+def test_a_link_left_by_one_run_does_not_open_the_host_to_the_next(run, host, workspace):
+    (host / "tasks.json").write_text("canary")
+    run(["ln", "-s", str(host), ".editor"], workspace=workspace, writable=True)
+    outcome = run(["cat", ".editor/tasks.json", f"{host}/tasks.json"], workspace=workspace, writable=True, **GUARDS)
+    assert outcome["stdout"] == ""
+    assert (host / "tasks.json").read_text() == "canary"
+
+
+def test_closing_a_folder_in_one_run_does_not_reveal_it_in_the_next(run, workspace):
+    run(["chmod", "0", "my app"], workspace=workspace, writable=True, **GUARDS)
+    outcome = run(["sh", "-c", "chmod 700 'my app' && cat 'my app/.env'"], workspace=workspace, writable=True, **GUARDS)
+    assert (outcome["exit_code"], outcome["stdout"]) == (0, "")
+
+
+def test_a_toolchain_in_the_workspace_stays_read_only(run, workspace):
+    outcome = run(["touch", "keys/id"], workspace=workspace, writable=True, read=[workspace / "keys"])
+    assert "Read-only file system" in outcome["stderr"]
+
+
+@pytest.mark.parametrize("path", ["/", "/tmp", "/no/such/folder"])
+def test_a_workspace_must_be_a_folder_of_its_own(path):
+    with pytest.raises(InputError, match="workspace"):
+        Sandbox(SandboxSettings(workspace=path)).run_command(["true"])
