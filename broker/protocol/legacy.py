@@ -1,6 +1,6 @@
 """0.3 JSON-RPC to 1.x JSON and back. Working on JSON keeps numbers exact, which a trip through protobuf would not.
 
-The `read_` functions only reshape: what they return is still to be `checked`. The `write_` functions take checked messages.
+The `read_` functions only reshape: what they return is still to be `checked`. The `write_` ones take checked messages.
 """
 
 from collections.abc import Callable
