@@ -104,13 +104,10 @@ class Document:
         """The nearest node, and whether it is the very one."""
         node = self._root
         for step in place:
-            content = node.content if node else None
-            if isinstance(content, dict) and isinstance(step, str) and step in content:
-                node = content[step]
-            elif isinstance(content, list) and isinstance(step, int) and step < len(content):
-                node = content[step]
-            else:
+            content: Any = node.content if node and not isinstance(node.content, str) else ()
+            if step not in (range(len(content)) if isinstance(content, list) else content):
                 return node, False
+            node = content[step]
         return node, True
 
     def _restore_text(self, place: Place) -> bool:

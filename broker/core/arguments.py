@@ -32,7 +32,7 @@ def reach(value: Any, name: str) -> list[Any]:
             return [value.get(head)]
         # Some tools read a key "a.b" as b inside a, so it must not slip past a limit on that name.
         if any(name == key or name.startswith(f"{key}.") for key in value if "." in str(key)):
-            return [MALFORMED]
+            return [MALFORMED, *reach(value.get(head), rest)]
         return reach(value.get(head), rest)
     if isinstance(value, LISTS):
         return [found for item in value for found in reach(item, name)] or [None]

@@ -19,9 +19,9 @@ JsonSchema = dict[str, Any]
 _CHOICES = ("anyOf", "oneOf")
 # Keywords that hold schemas: for the same value, for values inside it, and as conditions.
 _SAME_VALUE = ("allOf", *_CHOICES, "then", "else", "dependentSchemas", "dependencies")
-_OTHER_MEMBERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
+OTHER_MEMBERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
 _ITEMS = ("items", "prefixItems", "unevaluatedItems")
-_INSIDE = ("properties", *_OTHER_MEMBERS, *_ITEMS)
+_INSIDE = ("properties", *OTHER_MEMBERS, *_ITEMS)
 _CONDITIONS = ("if", "not", "contains", "propertyNames")
 _DEFINITIONS = ("$defs", "definitions")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
@@ -58,7 +58,7 @@ class Schema:
             place, rule = list(error.instance_path), f"breaks the schema's {shown(keyword)} rule"
             if missing := getattr(error.kind, "property", None):
                 place, rule = [*place, missing], "is required"
-            elif keyword in _OTHER_MEMBERS and (extra := getattr(error.kind, "unexpected", None)):
+            elif keyword in OTHER_MEMBERS and (extra := getattr(error.kind, "unexpected", None)):
                 place, rule = [*place, extra[0]], "is not a known property"
             return ".".join(map(shown, place)), rule
         except ValueError:
@@ -132,7 +132,7 @@ def property_names(schema: JsonSchema) -> frozenset[str]:
         inside = above.union(map(id, parts))
         for part in parts:
             recursive = id(part) in above and "properties" in part
-            if prefix and (recursive or any(part.get(key, False) is not False for key in _OTHER_MEMBERS)):
+            if prefix and (recursive or any(part.get(key, False) is not False for key in OTHER_MEMBERS)):
                 names.add(prefix + ANY_MEMBER)
                 continue
             for name, member in part.get("properties", {}).items():

@@ -1,0 +1,100 @@
+"""Argument limits, and the lists of tools that roles and agents hold."""
+
+import posixpath
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from broker.core.addresses import absolute_path
+from broker.core.bounds import Scalar, compile_pattern
+from broker.core.limits import ArgumentLimits, Limit
+from broker.core.policy import ToolAccess
+from broker.policy.fields import ArgumentName, Count, EmailDomain, Number, Section, UrlHost, given
+
+
+def _scalar(value: Any) -> Any:
+    if not isinstance(value, Scalar):
+        raise ValueError("expected text, a number, true or false; to let the argument be left out, use `optional`")
+    return value
+
+
+def _pattern(text: str) -> str:
+    compile_pattern(text)
+    return text
+
+
+def _root(text: str) -> str:
+    if not text.startswith("/") or text.startswith("//") or absolute_path(text, "/") is None:
+        raise ValueError("expected an absolute path with forward slashes, such as /srv/reports")
+    return posixpath.normpath(text)
+
+
+Choice = Annotated[Scalar, PlainValidator(_scalar), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
+class LimitModel(Section):
+    """Limits on one argument. On a list, they bind each item."""
+
+    one_of: Annotated[tuple[Choice, ...], Field(min_length=1)] | None = None
+    min: Number | None = None
+    max: Number | None = None
+    max_length: Count | None = None
+    max_items: Count | None = None
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    """RE2 syntax. It must match the whole value."""
+    email_domains: Annotated[tuple[EmailDomain, ...], Field(min_length=1)] | None = None
+    url_hosts: Annotated[tuple[UrlHost, ...], Field(min_length=1)] | None = None
+    path_under: Annotated[str, AfterValidator(_root)] | None = None
+    optional: bool = False
+    """The argument may be left out, null or an empty list."""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        forms = [key for key in ("email_domains", "url_hosts", "path_under") if key in self.model_fields_set]
+        numeric = sorted({"min", "max"} & self.model_fields_set)
+        textual = [*forms, *sorted({"max_length", "pattern"} & self.model_fields_set)]
+        if clash := forms[:2] if len(forms) > 1 else numeric and textual and [numeric[0], textual[0]]:
+            raise ValueError(f"no value can meet both {clash[0]} and {clash[1]}")
+        return self
+
+    def build(self) -> Limit:
+        return Limit(
+            **given(self, "one_of", "min", "max", "max_length", "max_items", "optional"),
+            pattern=None if self.pattern is None else (self.pattern,),
+            email_domains=self.email_domains and tuple(sorted(set(self.email_domains))),
+            url_hosts=self.url_hosts and tuple(sorted(set(self.url_hosts))),
+            path_under=None if self.path_under is None else (self.path_under,),
+        )
+
+
+ArgumentsModel = dict[ArgumentName, LimitModel]
+
+
+def build_limits(arguments: ArgumentsModel) -> ArgumentLimits:
+    return ArgumentLimits({name: arguments[name].build() for name in sorted(arguments)})
+
+
+def _entry(value: Any) -> Any:
+    if isinstance(value, str | int | float):
+        if not isinstance(value, str):
+            raise ValueError("put this name in quotes")
+        return {value: {}}
+    if not isinstance(value, dict) or len(value) != 1:
+        raise ValueError("expected a tool's name, or one name with limits: {name: {argument: {max: 5}}}")
+    return value
+
+
+ToolEntry = Annotated[
+    dict[str, ArgumentsModel], BeforeValidator(_entry, json_schema_input_type=str | dict[str, ArgumentsModel])
+]
+
+
+def build_access(entries: tuple[ToolEntry, ...]) -> ToolAccess:
+    """A tool that is listed twice has two alternatives."""
+    access: dict[str, list[ArgumentLimits]] = {}
+    for entry in entries:
+        for name, arguments in entry.items():
+            access.setdefault(name, []).append(build_limits(arguments))
+    return {name: tuple(access[name]) for name in sorted(access)}
