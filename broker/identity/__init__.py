@@ -1,0 +1,1 @@
+"""Who is calling: workloads, users and people, and the keys and certificates behind them."""

@@ -1,0 +1,131 @@
+"""The one door: turns a credential into a workload, a user or a person, or refuses."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from broker.core.policy import Policy
+from broker.core.principals import Person, User
+from broker.core.reasons import Reason, Refusal
+from broker.identity import spiffe
+from broker.identity.claims import read_human, read_name
+from broker.identity.settings import Kind, WorkloadIssuer
+from broker.identity.tokens import BadToken, TokenVerifier
+from broker.workspace import Workspace
+
+MAX_CACHED = 10_000
+RECHECK_SECONDS = 60  # a cached token is verified again this often, so that withdrawing its key takes effect
+
+Identity = str | tuple[str, str]
+"""A SPIFFE ID, or an issuer and a subject."""
+Caller = TypeVar("Caller")
+
+
+class _Door(Generic[Caller]):
+    """Verifies the tokens of one kind of caller, and remembers the good ones."""
+
+    def __init__(
+        self, workspace: Workspace, kind: Kind, reason: Reason, read: Callable[[Any, dict[str, Any]], Caller]
+    ) -> None:
+        self.verifier = TokenVerifier(workspace, kind)
+        self._reason = reason
+        self._read = read
+        self._known: OrderedDict[str, tuple[float, Caller]] = OrderedDict()
+
+    async def admit(self, token: str) -> Caller:
+        known = self._known.get(token)
+        if known and time.time() < known[0]:
+            return known[1]
+        self._known.pop(token, None)
+        try:
+            issuer, claims = await self.verifier.verify(token.strip())
+            caller = self._read(issuer, claims)
+        except BadToken as error:
+            raise Refusal(self._reason, str(error)) from None
+        if token == token.strip():  # or padding could make one good token fill the cache
+            self._known[token] = min(claims["exp"], time.time() + RECHECK_SECONDS), caller
+        if len(self._known) > MAX_CACHED:
+            self._known.popitem(last=False)
+        return caller
+
+
+class Authenticator:
+    """For use on one event loop."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._trust_domain = workspace.config.trust_domain
+        self._indexed: tuple[Policy | None, dict[Identity, str | None]] = None, {}
+        self._workloads = _Door(workspace, "workloads", Reason.UNAUTHENTICATED, _read_workload)
+        self._users = _Door(workspace, "users", Reason.INVALID_USER, lambda *token: User(*read_human(*token)))
+        self._people = _Door(workspace, "people", Reason.UNAUTHENTICATED, lambda *token: Person(*read_human(*token)))
+
+    def workload_from_certificate(self, policy: Policy, certificate: bytes) -> str:
+        """The agent's name. `certificate` is the PEM that TLS has already verified against the client CA."""
+        spiffe_id, starts, expires = _read_certificate(certificate)
+        if not starts <= time.time() <= expires:  # a connection outlives its certificate
+            raise Refusal(Reason.UNAUTHENTICATED, "the certificate has expired, or is not valid yet")
+        return self._agent(policy, spiffe_id)
+
+    async def workload_from_token(self, policy: Policy, token: str) -> str:
+        for identity in await self._workloads.admit(token):
+            if identity in self._index(policy):
+                break
+        return self._agent(policy, identity)
+
+    async def user(self, token: str) -> User:
+        return await self._users.admit(token)
+
+    async def person(self, token: str) -> Person:
+        return await self._people.admit(token)
+
+    async def aclose(self) -> None:
+        for door in (self._workloads, self._users, self._people):
+            await door.verifier.aclose()
+
+    def _agent(self, policy: Policy, identity: Identity) -> str:
+        if name := self._index(policy).get(identity):
+            return name
+        if isinstance(identity, str) and not spiffe.in_domain(identity, self._trust_domain):
+            raise Refusal(Reason.UNAUTHENTICATED, f"{identity!r} is outside this broker's trust domain")
+        raise Refusal(Reason.UNAUTHENTICATED, f"{identity!r} is not the identity of one local agent in the policy")
+
+    def _index(self, policy: Policy) -> dict[Identity, str | None]:
+        indexed, names = self._indexed
+        if indexed is not policy:
+            names = {}
+            for agent in policy.agents.values():
+                spiffe_id = spiffe.id_of(agent, self._trust_domain)
+                identities: list[Identity] = [(agent.issuer, agent.subject)] if agent.issuer else []
+                if spiffe_id and spiffe.in_domain(spiffe_id, self._trust_domain):
+                    identities.append(spiffe_id)
+                for identity in () if agent.remote else identities:
+                    names[identity] = None if identity in names else agent.name  # one that two share is neither's
+            self._indexed = policy, names
+        return names
+
+
+def _read_workload(issuer: WorkloadIssuer, claims: dict[str, Any]) -> tuple[Identity, ...]:
+    """The ways in which a policy may name this token's workload."""
+    subject = read_name(claims, "sub")
+    return ((issuer.issuer, subject), subject) if issuer.spiffe else ((issuer.issuer, subject),)
+
+
+@lru_cache(maxsize=MAX_CACHED)
+def _read_certificate(content: bytes) -> tuple[str, float, float]:
+    from cryptography import x509
+
+    from broker.identity import pem
+
+    try:
+        certificate = x509.load_pem_x509_certificate(content)
+        uris = pem.uris(certificate)
+        constraints = [item.value for item in certificate.extensions if isinstance(item.value, x509.BasicConstraints)]
+    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, x509.InvalidVersion):
+        raise Refusal(Reason.UNAUTHENTICATED, "no certificate that can be read") from None
+    if len(uris) != 1:
+        raise Refusal(Reason.UNAUTHENTICATED, f"the certificate has {len(uris)} URI names, and needs exactly one")
+    if any(constraint.ca for constraint in constraints):
+        raise Refusal(Reason.UNAUTHENTICATED, "the certificate is a CA's, not a workload's")
+    return uris[0], certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()

@@ -1,0 +1,57 @@
+"""Reads certificates and keys, with errors that name the file."""
+
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+
+from broker.errors import InputError
+
+
+def certificates(content: bytes, source: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(content)
+    except ValueError:
+        raise InputError(f"{source} holds no certificate in PEM form") from None
+
+
+def private_key(content: bytes, source: Path) -> PrivateKeyTypes:
+    try:
+        return serialization.load_pem_private_key(content, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise InputError(f"{source} holds no private key in PEM form without a password") from None
+
+
+def encode_certificates(*chain: x509.Certificate) -> bytes:
+    return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in chain)
+
+
+def encode_key(key: PrivateKeyTypes) -> bytes:
+    plain = serialization.NoEncryption()
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, plain)
+
+
+def read_bundle(path: Path) -> bytes:
+    return encode_certificates(*certificates(path.read_bytes(), path))
+
+
+def read_pair(key_path: Path, chain_path: Path) -> tuple[bytes, bytes]:
+    """A key and its chain. Raises InputError if they do not belong together, as between two halves of a renewal."""
+    key = private_key(key_path.read_bytes(), key_path)
+    chain = certificates(chain_path.read_bytes(), chain_path)
+    if key.public_key() != chain[0].public_key():
+        raise InputError(f"{key_path} is not the key of the first certificate in {chain_path}")
+    return encode_key(key), encode_certificates(*chain)
+
+
+def uris(certificate: x509.Certificate) -> list[str]:
+    return alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
+
+
+def alternative_names(certificate: x509.Certificate) -> x509.SubjectAlternativeName:
+    try:
+        return certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return x509.SubjectAlternativeName([])

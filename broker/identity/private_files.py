@@ -1,0 +1,51 @@
+"""Files that hold keys: private from their first byte, whole or absent, and on disk before they are used."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def write(path: Path, content: bytes) -> None:
+    """Create or replace `path` in one step, with mode 0600."""
+    make_folder(path.parent)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    if os.name == "posix":
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    """Keeps other threads and processes from changing `folder`. Not re-entrant."""
+    from filelock import FileLock
+
+    make_folder(folder)
+    return FileLock(folder / ".lock", mode=0o600)
+
+
+def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
+    """Everyone who races here gets the same content. A file that exists needs no write access."""
+    if not path.exists():
+        with locked(path.parent):
+            if not path.exists():
+                write(path, make())
+    return path.read_bytes()

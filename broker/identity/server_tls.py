@@ -1,0 +1,53 @@
+"""The broker's own certificate, and the CA by which it knows workloads."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+
+from broker.errors import InputError
+from broker.identity import pem, private_files
+from broker.identity.authority import Authority, host_names, new_key
+
+LIFETIME = timedelta(days=365)
+
+
+@dataclass(frozen=True)
+class ServerTls:
+    key: bytes = field(repr=False)
+    chain: bytes
+    client_ca: bytes
+    key_path: Path
+    chain_path: Path
+    client_ca_path: Path
+    ca_path: Path  # what clients trust
+
+    @classmethod
+    def read(cls, key_path: Path, chain_path: Path, client_ca_path: Path, ca_path: Path) -> "ServerTls":
+        key, chain = pem.read_pair(key_path, chain_path)
+        return cls(key, chain, pem.read_bundle(client_ca_path), key_path, chain_path, client_ca_path, ca_path)
+
+
+def is_due(starts: datetime, expires: datetime) -> bool:
+    """A credential is renewed once two thirds of its life are over."""
+    return datetime.now(UTC) >= expires - (expires - starts) / 3
+
+
+def keep_current(path: Path, authority: Authority, hosts: tuple[str, ...], *, force: bool = False) -> None:
+    """Issue the broker's key and chain, as one file, if it is missing, due, or made for other names."""
+    if force or not _is_current(path, hosts):
+        with private_files.locked(path.parent):
+            if force or not _is_current(path, hosts):
+                key = new_key()
+                chain = authority.server_chain(key.public_key(), hosts, LIFETIME)
+                private_files.write(path, chain + pem.encode_key(key))
+
+
+def _is_current(path: Path, hosts: tuple[str, ...]) -> bool:
+    try:
+        leaf = pem.certificates(path.read_bytes(), path)[0]
+    except (FileNotFoundError, InputError):
+        return False
+    named = {name for name in pem.alternative_names(leaf) if not isinstance(name, x509.UniformResourceIdentifier)}
+    return named == set(host_names(hosts)) and not is_due(leaf.not_valid_before_utc, leaf.not_valid_after_utc)

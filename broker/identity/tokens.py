@@ -1,0 +1,116 @@
+"""Verifies a JWT for one kind of caller. The config chooses keys and algorithms; the token only points among them."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import jwt
+
+from broker.identity.issuer import LOCAL_ISSUER
+from broker.identity.jwks import KeySet
+from broker.identity.settings import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
+from broker.workspace import Workspace
+
+MAX_TOKEN_BYTES = 32 * 1024
+CLOCK_SKEW_SECONDS = 60  # for a token from an issuer whose clock is ahead; expiry gets no allowance
+
+
+class BadToken(Exception):
+    """Says why, and never quotes the token."""
+
+
+class Verified(NamedTuple):
+    issuer: Issuer
+    claims: dict[str, Any]
+
+
+class TokenVerifier:
+    def __init__(self, workspace: Workspace, kind: Kind) -> None:
+        settings = workspace.config.issuers
+        self._workspace = workspace
+        self._kind = kind
+        self._key_sets = {issuer.issuer: KeySet(issuer, workspace.path) for issuer in settings.outside(kind)}
+        self._issuers: dict[str | None, Issuer] = {issuer.issuer: issuer for issuer in settings.outside(kind)}
+        for issuer in settings.workloads if kind == "workloads" else ():
+            if issuer.spiffe:  # a JWT-SVID need not name its issuer
+                self._issuers[None] = issuer
+        if kind in settings.local:
+            self._issuers[LOCAL_ISSUER] = _local_issuer(kind)
+        # Agents hold these, so a token that is also for one of them is no person's.
+        held_by_agents = settings.audiences("users") | settings.audiences("workloads")
+        self._barred = held_by_agents if kind == "people" else frozenset()
+
+    async def verify(self, token: str) -> Verified:
+        # 1. Read just enough to choose the issuer and its keys.
+        if not token:
+            raise BadToken("no token was given")
+        if len(token) > MAX_TOKEN_BYTES:
+            raise BadToken(f"the token is longer than {MAX_TOKEN_BYTES} bytes")
+        try:
+            unverified = jwt.decode_complete(token, options={"verify_signature": False})
+        except (jwt.PyJWTError, ValueError, RecursionError):
+            raise BadToken("the token is not a JWT") from None
+        header, named = unverified["header"], unverified["payload"].get("iss")
+        issuer = self._issuers.get(named) if isinstance(named, str | None) else None
+        if issuer is None:
+            raise BadToken(f"the token's issuer is not one that this broker accepts for {self._kind}")
+        algorithm, kid = header.get("alg"), header.get("kid")
+        if algorithm not in issuer.algorithms:
+            raise BadToken("the token's algorithm is not among those pinned for its issuer")
+        if "crit" in header or "b64" in header:
+            raise BadToken("the token's header asks for an extension")
+
+        # 2. Signature, audience and times.
+        claims = self._decode(token, await self._keys(issuer, kid, algorithm), algorithm, issuer)
+        expires = claims["exp"]
+        if not isinstance(expires, int | float) or not time.time() < expires < math.inf:
+            raise BadToken("the token has expired")
+
+        # 3. One token, one kind of caller.
+        audiences = [claims["aud"]] if isinstance(claims["aud"], str) else claims["aud"]
+        if issuer.issuer != LOCAL_ISSUER and not self._barred.isdisjoint(audiences):
+            raise BadToken("the token is also for an audience that agents hold")
+        return Verified(issuer, claims)
+
+    async def aclose(self) -> None:
+        for key_set in self._key_sets.values():
+            await key_set.aclose()
+
+    async def _keys(self, issuer: Issuer, kid: str | None, algorithm: str) -> list[Any]:
+        if issuer.issuer != LOCAL_ISSUER:
+            return await self._key_sets[issuer.issuer].find(kid, algorithm)
+        key = self._workspace.keyring("issuer").public(kid or "")
+        return [key] if key else []
+
+    def _decode(self, token: str, keys: list[Any], algorithm: str, issuer: Issuer) -> dict[str, Any]:
+        for key in keys:
+            try:
+                return jwt.decode(
+                    token,
+                    key,
+                    algorithms=[algorithm],
+                    audience=issuer.audience,
+                    leeway=CLOCK_SKEW_SECONDS,
+                    options={"require": ["exp", "aud"], "verify_sub": False, "verify_jti": False},
+                )
+            except jwt.InvalidSignatureError:
+                continue
+            except jwt.ExpiredSignatureError:
+                raise BadToken("the token has expired") from None
+            except jwt.ImmatureSignatureError:
+                raise BadToken("the token is not valid yet: compare the clocks of its issuer and the broker") from None
+            except jwt.InvalidAudienceError:
+                raise BadToken(f"the token's audience is not the one for {self._kind}") from None
+            except jwt.MissingRequiredClaimError as error:
+                raise BadToken(f"the token has no {error.claim!r} claim") from None
+            except (jwt.PyJWTError, TypeError, ValueError, OverflowError):
+                raise BadToken("the token's claims are malformed") from None
+        raise BadToken("the token is not signed by a current key of its issuer")
+
+
+def _local_issuer(kind: Kind) -> Issuer:
+    """Built without validation, since its keys come from the keyring and not from a URL or file."""
+    fields: dict[str, Any] = {"issuer": LOCAL_ISSUER, "audience": (LOCAL_AUDIENCES[kind],), "algorithms": ("EdDSA",)}
+    if kind == "workloads":
+        return WorkloadIssuer.model_construct(spiffe=True, **fields)
+    return HumanIssuer.model_construct(**fields)
