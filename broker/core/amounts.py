@@ -29,6 +29,9 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             self.cost_micros - other.cost_micros,
         )
 
+    def least(self, other: "Amounts") -> "Amounts":
+        return Amounts(*map(min, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+
 
 class Cap(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A ceiling that a parent or a policy puts on a child. None leaves that amount as the parent has it."""

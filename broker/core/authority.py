@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from broker.core.amounts import Amounts
 from broker.core.ledger import Ledger, Row
 from broker.core.permissions import Permissions, intersect, narrow, root_permissions
 from broker.core.policy import Policy, TaskLimits
@@ -88,5 +87,4 @@ class Authority:
 def _tighter(first: TaskLimits, second: TaskLimits) -> TaskLimits:
     fields = msgspec.structs.asdict(first)
     numbers = {name: min(value, getattr(second, name)) for name, value in fields.items() if isinstance(value, int)}
-    budget = Amounts(*map(min, msgspec.structs.astuple(first.budget), msgspec.structs.astuple(second.budget)))
-    return msgspec.structs.replace(first, budget=budget, **numbers)
+    return msgspec.structs.replace(first, budget=first.budget.least(second.budget), **numbers)

@@ -37,7 +37,10 @@ def capped(available: Amounts, cap: Cap) -> Amounts:
 
 def check(chain: Chain, wanted: Amounts) -> Amounts:
     """Returns what would be left."""
-    left = remaining(chain) - wanted
+    return require(remaining(chain) - wanted)
+
+
+def require(left: Amounts) -> Amounts:
     if min(astuple(left)) < 0:
         short = next(name for name in Amounts.__struct_fields__ if getattr(left, name) < 0)
         raise Refusal(Reason.BUDGET_EXCEEDED, f"not enough {short} left", cause=short)

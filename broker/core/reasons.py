@@ -68,11 +68,16 @@ class Refusal(Exception):
 
     `detail` is for developers and auditors, and may quote the policy, but never an argument's value.
     `hint` is for the model: it says what to change, such as an argument's name, and nothing of the policy.
+    `cause` names the limit or rule that was met, for the audit record.
     """
 
-    def __init__(self, reason: Reason, detail: str = "", *, hint: str = "", approval_id: str = "") -> None:
+    def __init__(
+        self, reason: Reason, detail: str = "", *, hint: str = "", cause: str = "", approval_id: str = "", call_id: str = ""
+    ) -> None:
         super().__init__(f"{reason}: {detail}" if detail else str(reason))
         self.reason = reason
         self.detail = detail
         self.hint = hint
+        self.cause = cause
         self.approval_id = approval_id
+        self.call_id = call_id

@@ -19,6 +19,7 @@ class Task(Journal, kw_only=True):
     salt: str  # never recorded, so that IDs derived from arguments reveal nothing about them
     limits: TaskLimits
     started_at: int
+    start_id: str
     channel: str = ""
     conversation: str = ""
     delegations: int = 0
@@ -28,6 +29,7 @@ class Task(Journal, kw_only=True):
     names_destinations: bool = True
     waiting: dict[str, int] = {}  # pending approval to its expiry
     waiting_since: int = 0
+    has_asked: bool = False
     paused_ms: int = 0
     wake_at: int = 0
     closed: bool = False
@@ -112,7 +114,7 @@ class Call(Row, kw_only=True):
     fingerprint: str  # of the tool and the checked arguments that were asked for
     ran_as: str = ""  # the same for the arguments that ran, if an approver edited them
     same_as: str = ""  # the call that stands for this one, if an edit gave it another ID
-    argument_digests: dict[str, str] = {}
+    argument_digests: list[str] = []
     loop_signature: str = ""
     totals: dict[str, int] = {}
     state: CallState = "running"

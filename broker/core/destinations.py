@@ -1,0 +1,112 @@
+"""Where a call would send data: inside the trust boundary, to somewhere that the user named, or elsewhere."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any
+
+from broker.core.addresses import host_matches, parse_email, url_host
+from broker.core.limits import values_at
+from broker.core.policy import Tool, TrustedDestinations
+
+
+class Reach(IntEnum):
+    """Ordered, so that a call's reach is the greatest of its destinations'."""
+
+    TRUSTED = 0
+    NAMED = 1
+    OTHER = 2
+
+
+_PUNCTUATION = "\"'`()[]<>{},.;:!?*\u2018\u2019\u201c\u201d\u00ab\u00bb"
+_SCHEME = re.compile(r"https?://", re.IGNORECASE)
+_TOKEN = re.compile(r"[^\s,;<>\"]+")
+# Where a browser, or a chat or mail client that makes links of plain text, would see one begin.
+_LINK_START = re.compile(
+    r"""https?:[/\\]* | :[/\\]{2} | (?<=[("'=<\s])//(?=\w) | mailto:
+      | (?<![\w@./\\-]) (?= www\. | [\w-]++(?:\.[\w-]++)++(?::\d++)?/
+                          | [\w-]++(?:\.[\w-]++)*?\.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LINK_TEXT = re.compile(r"[^\s<>\"]*")
+
+
+@lru_cache(maxsize=16)
+def named_in(request: str) -> frozenset[str]:
+    """The whole tokens of a user's request."""
+    return frozenset(_plain(token.strip(_PUNCTUATION)) for token in _TOKEN.findall(request)) - {""}
+
+
+def destinations_of(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [(kind, value) for name, kind in tool.destinations.items() for value in values_at(args, name)]
+
+
+def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+    declared = [_reach(kind, value, trusted, named) for kind, value in destinations_of(tool, args)]
+    if not declared or Reach.OTHER in declared:
+        return Reach.OTHER
+    rest = {name: value for name, value in args.items() if name not in tool.destinations and name not in tool.inject}
+    return max(*declared, reach_of_links(rest, trusted, named))
+
+
+def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+    furthest = Reach.TRUSTED
+    for text in _texts(value):
+        for link in _links(text):
+            furthest = max(furthest, _reach("url", link, trusted, named))
+            if furthest is Reach.OTHER:
+                return furthest
+    return furthest
+
+
+def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        return Reach.OTHER
+    text = str(value)
+    if kind == "email":
+        address = parse_email(text)
+        if address is None:
+            return Reach.OTHER
+        is_trusted, spellings = host_matches(address.rpartition("@")[2], trusted.email_domains), [address]
+    elif kind == "url":
+        host = url_host("https://" + _without_scheme(text))
+        if host is None:
+            return Reach.OTHER
+        # Naming one page does not name the rest of its site, where anybody might host a form.
+        is_trusted, spellings = host_matches(host, trusted.url_hosts), [text, host]
+    else:
+        is_trusted, spellings = text in trusted.names, [text]
+    if is_trusted:
+        return Reach.TRUSTED
+    return Reach.NAMED if any(_plain(spelling) in named for spelling in spellings) else Reach.OTHER
+
+
+def _without_scheme(text: str) -> str:
+    scheme = _SCHEME.match(text)
+    return text[scheme.end() :] if scheme else text
+
+
+def _plain(text: str) -> str:
+    """Letter case matters in a path, and nowhere else."""
+    host, slash, path = _without_scheme(text).rstrip("/").partition("/")
+    return host.lower() + slash + path
+
+
+def _links(text: str) -> Iterator[str]:
+    starts = list(_LINK_START.finditer(text))
+    for start, end in zip(starts, [*(later.start() for later in starts[1:]), len(text)], strict=False):
+        found = _LINK_TEXT.match(text, start.end(), max(end, start.end()))
+        if link := found and found.group().rstrip(_PUNCTUATION):
+            yield link
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from value
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)

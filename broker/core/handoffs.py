@@ -1,0 +1,64 @@
+"""Checks on what a parent sends down. To a remote agent, a hand-off is an external call to a named destination."""
+
+from typing import Any
+
+import msgspec
+
+from broker.core import flow, jsontext
+from broker.core.approvals import HANDOFF_PREFIX, Question
+from broker.core.chain import Chain
+from broker.core.destinations import Reach, reach_of_links
+from broker.core.policy import AgentPolicy, Tier
+from broker.core.reasons import Reason, Refusal
+from broker.core.schemas import schema_problem
+
+
+class Content(msgspec.Struct, forbid_unknown_fields=True):
+    """The part of a hand-off that the parent writes."""
+
+    goal: str
+    constraints: Any = []
+    input: Any = None
+
+    def as_arguments(self) -> dict[str, Any]:
+        return {"goal": self.goal, "constraints": self.constraints, "input": self.input}
+
+
+def parse(callee: AgentPolicy, goal: str, constraints: str, input: str) -> Content:
+    if not constraints:
+        raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no constraints; send [] for none")
+    return checked(
+        callee,
+        Content(
+            goal,
+            jsontext.decode(constraints.encode(), "constraints", Reason.INVALID_HANDOFF),
+            jsontext.decode(input.encode(), "input", Reason.INVALID_HANDOFF) if input else None,
+        ),
+    )
+
+
+def from_edit(callee: AgentPolicy, edit: dict[str, Any]) -> Content:
+    try:
+        return checked(callee, msgspec.convert(edit, Content))
+    except msgspec.ValidationError as error:
+        raise Refusal(Reason.INVALID_HANDOFF, str(error)) from None
+
+
+def checked(callee: AgentPolicy, content: Content) -> Content:
+    if not content.goal or content.goal.isspace():
+        raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no goal", hint="Give a goal.")
+    if callee.input is not None and (problem := schema_problem(callee.input, {} if content.input is None else content.input)):
+        raise Refusal(Reason.INVALID_HANDOFF, f"input: {problem}", hint="The input does not fit the agent's schema.")
+    return content
+
+
+def question(chain: Chain, callee: AgentPolicy, content: Content, labels: list[str]) -> Question:
+    args = content.as_arguments()
+    how_far = max(Reach.NAMED, reach_of_links(args, chain.authority.policy.trusted, flow.named_by_user(chain)))
+    why = flow.why_ask(chain.authority.policy, Tier.EXTERNAL, True, how_far, labels)
+    if callee.approval.required:
+        why.append("The policy requires approval for hand-offs to this agent")
+    action = HANDOFF_PREFIX + callee.name
+    fingerprint = f"{action}:{jsontext.fingerprint(args)}"
+    risks = flow.risks(Tier.EXTERNAL, how_far, labels, args, 1)
+    return Question(action, args, fingerprint, how_far, why, risks, callee.approval, chain.authority.redacted_names)

@@ -1,0 +1,94 @@
+"""What became of an admitted call. Only a known failure lets it run again."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from broker.core import jsontext, loops, tallies
+from broker.core.chain import Chain
+from broker.core.reasons import Reason, Refusal
+from broker.core.records import Kind
+from broker.core.redaction import masked
+from broker.core.state import Call, CallState
+
+How = Literal["done", "failed", "unknown", "timed_out", "invalid_result"]
+RECORDED_RESULT_CHARS = 4096
+_STATES: dict[How, CallState] = {
+    "done": "done",
+    "invalid_result": "done",
+    "failed": "failed",
+    "unknown": "unknown",
+    "timed_out": "unknown",
+}
+
+
+class Report(msgspec.Struct):
+    how: How
+    result: str = ""
+    result_digest: str = ""
+    error: str = ""
+    notes: str = ""
+
+
+def find(chain: Chain, call_id: str) -> Call:
+    call = chain.ledger.get(Call, call_id) if call_id.startswith(chain.task.id) else None
+    if call is None or call.same_as:
+        raise Refusal(Reason.NOT_FOUND, "no such call")
+    return call
+
+
+def report(chain: Chain, call_id: str, run: int, outcome: Report) -> None:
+    """From the gate that was given leave."""
+    call = find(chain, call_id)
+    if call.grant != chain.grant.id or call.run != run:
+        raise Refusal(Reason.NOT_FOUND, "this grant was not given that run of the call")
+    state = _STATES[outcome.how]
+    if call.state == state or call.state == "done":
+        return
+    if call.state == "failed" and state != "done":
+        return
+    _settle(chain, call, outcome, {})
+
+
+def reconcile(chain: Chain, call_id: str, outcome: Report) -> None:
+    """From an agent that has looked in the system of record."""
+    call = find(chain, call_id)
+    if call.agent != chain.grant.agent:
+        raise Refusal(Reason.NOT_FOUND, "no such call")
+    if call.state in ("done", "failed"):
+        return
+    if _STATES[outcome.how] != "done" and (outcome.how != "failed" or chain.ledger.now < call.quiet_at):
+        raise Refusal(Reason.OUTCOME_UNKNOWN, "the first attempt may still be running", call_id=call.id)
+    _settle(chain.at(call.grant), call, outcome, {"reconciled_by": chain.grant.id})
+
+
+def settle_by_operator(chain: Chain, call: Call, outcome: Report, operator: str) -> None:
+    if call.state in ("done", "failed"):
+        raise Refusal(Reason.INVALID_REQUEST, f"the call is already {call.state}")
+    _settle(chain.at(call.grant), call, outcome, {"by": operator})
+
+
+def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -> None:
+    redact = chain.authority.redacted_names
+    text: dict[str, Any] = {}
+    if outcome.result:
+        result = jsontext.decode(outcome.result.encode(), "result", Reason.INVALID_REQUEST)
+        if len(outcome.result) <= RECORDED_RESULT_CHARS:
+            text["result"] = masked(result, redact)
+    if outcome.notes:
+        text["notes"] = masked(jsontext.decode(outcome.notes.encode(), "notes", Reason.INVALID_REQUEST), redact)
+    if outcome.error:
+        text["error"] = outcome.error
+
+    was_failed, call.state = call.state == "failed", _STATES[outcome.how]
+    if call.totals and was_failed != (call.state == "failed"):  # what did not happen is in no total
+        change = {name: amount if was_failed else -amount for name, amount in call.totals.items()}
+        tallies.add(chain, tallies.of(chain, call.tool), 0, change)
+    call.result = outcome.result if outcome.how == "done" else ""
+    call.result_withheld = outcome.how == "invalid_result"
+    if outcome.how == "unknown":
+        call.quiet_at = chain.ledger.now
+    chain.ledger.put(call)
+    loops.note_result(chain, call.loop_signature, f"{outcome.how}:{outcome.result_digest or outcome.result}")
+    facts = {"call": call.id, "run": call.run, "tool": call.tool, "outcome": outcome.how, **source}
+    chain.record(Kind.CALL_REPORTED, facts, text)

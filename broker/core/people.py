@@ -1,0 +1,21 @@
+"""What a signed-in person may do, and in which tenants."""
+
+from broker.core.policy import Duty, Policy
+from broker.core.principals import Person
+from broker.core.reasons import Reason, Refusal
+
+
+def tenant_scope(policy: Policy, person: Person, duty: Duty) -> str | None:
+    """The one tenant in which the person has this duty, or None for all. Raises Refusal if they do not have it."""
+    if person.owns_folder and duty != "approver":
+        return None
+    people = policy.people.get(duty)
+    if people is None or people.roles.isdisjoint(person.roles):
+        raise Refusal(Reason.FORBIDDEN, f"this needs one of the roles under `people.{duty}` in the policy")
+    return None if people.all_tenants else person.tenant
+
+
+def require_duty(policy: Policy, person: Person, duty: Duty, tenant: str, missing: str) -> None:
+    """`missing` is what would be said if the thing did not exist, which is all that another tenant learns."""
+    if tenant_scope(policy, person, duty) not in (None, tenant):
+        raise Refusal(Reason.NOT_FOUND, missing)
