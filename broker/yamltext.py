@@ -74,7 +74,7 @@ class _Builder:
         self._size = 0
 
     def document(self) -> Node:
-        documents = []
+        documents: list[Node] = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 0)).content != "":
                 if documents:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from broker.core.amounts import Cap
 from broker.core.policy import BreakerSettings, TaskLimits
 from broker.files import DurationMs, Fault, RateField
-from broker.policy.fields import Count, Micros, Positive, Section, given
+from broker.policy.fields import NOT_BOOLEAN, Count, Micros, Positive, Section, given
 
 
 class BudgetModel(Section):
@@ -23,7 +23,7 @@ class BudgetModel(Section):
 
 
 class LimitsModel(Section):
-    max_depth: Annotated[Count, Field(le=32)] | None = None
+    max_depth: Annotated[int, Field(ge=0, le=32), NOT_BOOLEAN] | None = None
     """Hops below the entry agent."""
     max_fan_out: Count | None = None
     """Delegations open at once under one grant."""
@@ -56,7 +56,7 @@ class LimitsModel(Section):
 class BreakerModel(Section):
     failures: Positive | None = None
     """Failures in a row that open a peer's breaker."""
-    window: Annotated[Positive, Field(le=1000)] | None = None
+    window: Annotated[int, Field(ge=1, le=1000), NOT_BOOLEAN] | None = None
     """How many of the latest outcomes `failures_in_window` looks at."""
     failures_in_window: Positive | None = None
     reset_after: DurationMs | None = None

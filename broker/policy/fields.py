@@ -62,8 +62,9 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_not_boolean)]
-Positive = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_not_boolean)]
+NOT_BOOLEAN = BeforeValidator(_not_boolean)
+Count = Annotated[int, Field(ge=0, le=10**15), NOT_BOOLEAN]
+Positive = Annotated[int, Field(ge=1, le=10**15), NOT_BOOLEAN]
 
 
 def _number(value: Any) -> Any:

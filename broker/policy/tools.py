@@ -10,7 +10,17 @@ from broker.core.policy import ApprovalRule, Label, Rule, Secret, Tier, Tool
 from broker.core.rulebook import FACTS
 from broker.files import DurationMs, Fault, RateField, unknown
 from broker.policy.arguments import ArgumentsModel, LimitModel, build_limits
-from broker.policy.fields import ArgumentName, Count, JsonSchema, Micros, Name, Positive, Section, VariableName, given
+from broker.policy.fields import (
+    NOT_BOOLEAN,
+    ArgumentName,
+    Count,
+    JsonSchema,
+    Micros,
+    Name,
+    Section,
+    VariableName,
+    given,
+)
 
 
 class WaiverModel(LimitModel):
@@ -24,7 +34,7 @@ class ApprovalModel(Section):
     unless: Annotated[dict[ArgumentName, WaiverModel], Field(min_length=1)] | None = None
     """No approval is needed when all of this holds."""
     not_requester: bool = False
-    reviewers: Annotated[Positive, Field(le=10)] = 1
+    reviewers: Annotated[int, Field(ge=1, le=10), NOT_BOOLEAN] = 1
     expires: DurationMs | None = None
 
     @model_validator(mode="after")
@@ -107,7 +117,7 @@ class ToolModel(Section):
     redact: tuple[ArgumentName, ...] = ()
     """Masked in the audit text and in results."""
     result: JsonSchema | None = None
-    max_result_bytes: Annotated[Positive, Field(le=MAX_BYTES)] | None = None
+    max_result_bytes: Annotated[int, Field(ge=1, le=MAX_BYTES), NOT_BOOLEAN] | None = None
 
     @model_validator(mode="after")
     def _injects_whole_arguments(self) -> Self:

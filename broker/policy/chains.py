@@ -1,0 +1,50 @@
+"""The chains of agents that a policy lets form."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from broker.core.permissions import Permissions, narrow, user_permissions
+from broker.core.policy import Policy
+from broker.errors import InputError
+from broker.policy.explain import chain_fault
+
+MAX_CHAINS = 20_000
+
+
+class Reached(NamedTuple):
+    chain: tuple[str, ...]
+    permissions: Permissions
+    isolated_in: frozenset[str]  # the isolated agents in the chain
+
+
+def chains_from(policy: Policy, entry: str, roles: Iterable[str]) -> Iterator[Reached]:
+    """Shortest first. Of the chains that leave one agent with the same permissions, only the first is given."""
+    start = Reached((), user_permissions(policy, roles), frozenset())
+    pending = deque([(start, entry)])
+    seen = set()
+    steps = set()
+    while pending:
+        parent, name = pending.popleft()
+        chain = (*parent.chain, name)
+        isolated_in = parent.isolated_in | ({name} if policy.agents[name].isolated and parent.chain else set())
+        step = (name, parent.permissions.digest, isolated_in)
+        if step in steps or chain_fault(policy, parent.permissions, chain):
+            continue
+        steps.add(step)
+        reached = Reached(chain, narrow(policy, parent.permissions, name, None), isolated_in)
+        if (state := (name, reached.permissions.digest, isolated_in)) not in seen:
+            seen.add(state)
+            if len(seen) > MAX_CHAINS:
+                raise InputError(f"{entry} starts more than {MAX_CHAINS} different chains, too many to list")
+            yield reached
+            pending.extend((reached, child) for child in sorted(reached.permissions.delegates_to))
+
+
+def widest_chains(policy: Policy) -> dict[str, list[Reached]]:
+    """By entry agent, for a user who holds every role, or with the roles that the agent acts as."""
+    return {
+        name: list(chains_from(policy, name, agent.acts_as.roles if agent.acts_as else policy.roles))
+        for name, agent in policy.agents.items()
+        if agent.entry
+    }
