@@ -1,0 +1,223 @@
+"""Checks expressions: every node is of an allowed kind, every function is allowed, and every name is visible."""
+
+from abc import ABC, abstractmethod
+
+from sqlglot import exp
+
+from broker.sql.catalog import Catalog
+from broker.sql.outline import Outline
+from broker.sql.scopes import Relation, Scope, Source
+from broker.sql.tokens import Rejected
+from broker.sql.vocabulary import AGGREGATES, UNITS, words
+
+# Nodes that mean nothing beyond their children. Most operators and all functions are absent: see the outline.
+_PLAIN_NODES = words("""
+    literal null boolean paren tuple and or not eq neq gt gte lt lte nullsafeeq nullsafeneq is in between like ilike
+    similarto escape overlaps any all exists add sub mul div mod neg case if cast trycast datatype interval
+    intervalspan var attimezone extract substring trim strposition overlay array struct bracket slice unnest kwarg
+    currentdate currenttime currenttimestamp localtime localtimestamp distinct order ordered limit fetch limitoptions
+    offset where having qualify group rollup cube groupingsets window windowspec filter withingroup ignorenulls
+    respectnulls
+""")
+_PLAIN = frozenset(name.lower() for name in _PLAIN_NODES)
+_NAMED_BY_CHILD = (exp.Paren, exp.Window, exp.Filter, exp.WithinGroup, exp.Bracket, exp.Cast)
+_POSTGRES_NAMES = {"case", "extract", "substring", "overlay", "array", "exists"}
+STAR_REASON = "SELECT * is not allowed here; name the columns"
+
+
+class ExpressionChecker(ABC):
+    def __init__(self, outline: Outline, catalog: Catalog) -> None:
+        self.outline, self.catalog, self.dialect = outline, catalog, catalog.dialect
+        self.reasons: dict[str, None] = {}
+        self.mentioned: set[str] = set()
+        self._fields = set(catalog.struct_fields)
+        self.aggregates_around = 0
+
+    @abstractmethod
+    def query(self, node: exp.Expr, outer: Scope) -> Relation: ...
+
+    def refuse(self, reason: str) -> None:
+        """Note a fault and go on, so that the model can fix several in one retry."""
+        self.reasons[reason] = None
+
+    def name(self, node: exp.Expr) -> str:
+        """The key of an identifier, which will be emitted in quotes."""
+        if not isinstance(node, exp.Identifier | exp.Literal) or "start" not in node.meta:
+            raise Rejected("this kind of name is not allowed")
+        token = self.outline.token(node)
+        string_alias = token.kind == "string" and token.text[0] in "'\"" and self.dialect.name in ("sqlite", "mysql")
+        if (token.kind not in ("word", "name") and not string_alias) or (token.kind == "word" and "." in token.text):
+            raise Rejected(f"syntax error, or a type that is not allowed, near: {token.shown}")
+        name = token.name(self.dialect)
+        token.out = self.dialect.quote(name)
+        self.mentioned.add(key := self.dialect.key(name))
+        return key
+
+    def shown(self, *nodes: exp.Expr) -> str:
+        return ".".join(self.outline.token(node).shown for node in nodes)
+
+    def expression(self, root: exp.Expr, scope: Scope) -> None:
+        pending = [root]  # not recursion: a long chain of operators is a deep tree
+        while pending:
+            node = pending.pop()
+            if isinstance(node, exp.Column):
+                self.column(node, scope)
+            elif isinstance(node, exp.Anonymous):
+                self.call(node, scope)
+            elif isinstance(node, exp.Query | exp.Values):
+                self.query(node, scope)
+            elif isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Window):
+                self.name(node)
+            elif isinstance(node, exp.Dot) and self.dialect.name in ("bigquery", "snowflake"):
+                self._field(node.expression)
+                pending.append(node.this)
+            elif isinstance(node, exp.PropertyEQ) and isinstance(node.parent, exp.Struct):
+                self._fields.add(self.name(node.this))
+                pending.append(node.expression)
+            elif isinstance(node, exp.Star):
+                self.refuse(STAR_REASON)
+            elif node.key not in _PLAIN or (isinstance(node, exp.In) and node.args.get("field")):
+                raise Rejected(self._unsupported(node))
+            elif isinstance(node, exp.Filter):
+                pending.append(node.this)
+                self._aggregated([node.expression], scope)
+            elif isinstance(node, exp.WithinGroup):
+                self._aggregated([node.this, node.expression], scope)
+            else:
+                pending.extend(node.iter_expressions(reverse=True))
+
+    def _unsupported(self, node: exp.Expr) -> str:
+        if isinstance(node, exp.Dot):  # in PostgreSQL, (value).name can call any function
+            return "field notation, (value).name, is not allowed"
+        return f"not allowed in a query: {node.key.upper()}"
+
+    def _aggregated(self, nodes: list[exp.Expr], scope: Scope) -> None:
+        self.aggregates_around += 1
+        for node in nodes:
+            self.expression(node, scope)
+        self.aggregates_around -= 1
+
+    def _field(self, node: exp.Expr) -> None:
+        """A name inside a value that is already visible."""
+        self.name(node)
+        if self.dialect.name == "snowflake" and (token := self.outline.token(node)).kind == "word":
+            token.out = self.dialect.quote(token.text)
+
+    def call(self, node: exp.Anonymous, scope: Scope) -> str:
+        token = self.outline.token(node)
+        function = token.word.removeprefix("SAFE.") if self.dialect.name == "bigquery" else token.word
+        if function not in self.outline.functions:
+            self.refuse(f"function not allowed: {token.shown}")
+        # A function of the operator's own keeps its spelling, which BigQuery is particular about.
+        token.out, token.is_call = token.word if function in self.dialect.functions else token.text, True
+        arguments = list(node.expressions)
+        place = self.dialect.unit_argument.get(function, len(arguments))
+        if place < len(arguments) and self._is_unit(arguments[place]):
+            del arguments[place]
+        if function == "COUNT" and len(arguments) == 1 and arguments[0].is_star:
+            if isinstance(star := arguments.pop(), exp.Column):
+                self.starred_source(star, scope)
+            elif not isinstance(star, exp.Star) or any(star.args.values()):
+                self.refuse(STAR_REASON)
+        call = node.parent if isinstance(node.parent, exp.Filter) else node
+        windowed = isinstance(call.parent, exp.Window) and call.arg_key == "this"
+        if not windowed and (function in AGGREGATES or function not in self.dialect.functions):
+            self._aggregated(arguments, scope)
+        else:
+            for argument in arguments:
+                self.expression(argument, scope)
+        return function
+
+    def _is_unit(self, node: exp.Expr) -> bool:
+        if not isinstance(node, exp.Column) or len(node.parts) > 1 or node.is_star:
+            return False
+        return self.outline.token(node.this).word in UNITS
+
+    def starred_source(self, node: exp.Column, scope: Scope) -> Source:
+        """The source that `name.*` stands for."""
+        qualifiers = node.parts[:-1]
+        if not (found := scope.source([self.name(part) for part in qualifiers][-1])):
+            raise Rejected(f"unknown table or alias: {self.shown(*qualifiers)}")
+        self._drop_schema(qualifiers, found[1])
+        if found[1].use:
+            found[1].use.whole = True
+        return found[1]
+
+    def column(self, node: exp.Column, scope: Scope) -> None:
+        if node.is_star:
+            if self.starred_source(node, scope).relation.starred:
+                self.refuse(STAR_REASON)
+            return
+        parts: list[exp.Expr] = list(node.parts)
+        keys = [self.name(part) for part in parts]
+        if not (self._qualified(parts, keys, scope) or self._unqualified(node, keys, scope)):
+            # The same words whether it is hidden or absent.
+            self.refuse(f"column not found or not allowed: {self.shown(*parts)}")
+
+    def _qualified(self, parts: list[exp.Expr], keys: list[str], scope: Scope) -> bool:
+        """In PostgreSQL `t.name` calls the function `name` unless t has such a column, so the nearest t must."""
+        has_fields = self.dialect.name == "bigquery"
+        place = 0 if has_fields else len(keys) - 2
+        if len(keys) < 2 or not (found := scope.source(keys[place])):
+            return False
+        owner, source = found
+        self._drop_schema(parts[: place + 1], source)
+        self._read(owner, source, keys[place + 1])
+        is_element = has_fields and source.relation.columns[:1] == [source.name] and not source.use
+        return is_element or source.relation.has(keys[place + 1])
+
+    def _drop_schema(self, qualifiers: list[exp.Expr] | list[exp.Identifier], source: Source) -> None:
+        """`sales.orders.amount` becomes `orders.amount`, since the table becomes a subquery of that name."""
+        if len(qualifiers) > 1:
+            table = self.catalog.find(tuple(self.name(part) for part in qualifiers))
+            if not source.use or source.use.table is not table:
+                raise Rejected(f"unknown table or alias: {self.shown(*qualifiers)}")
+            self.erase(self.outline.index(qualifiers[0]), self.outline.index(qualifiers[-1]))
+
+    def erase(self, start: int, end: int) -> None:
+        for token in self.outline.tokens[start:end]:
+            token.out = ""
+
+    def _unqualified(self, node: exp.Column, keys: list[str], scope: Scope) -> bool:
+        dialect = self.dialect.name
+        if len(keys) > 1 and (dialect != "bigquery" or scope.source(keys[0])):
+            return False
+        if found := scope.column(keys[0]):
+            if found[1]:
+                self._read(found[0], found[1], keys[0])
+            return True
+        if dialect in ("postgres", "bigquery") and (row := scope.source(keys[0])):
+            return not row[1].relation.starred  # a whole row is as good as `*`
+        if dialect == "bigquery":
+            return keys[0] in self._fields  # of an unnested struct
+        return dialect == "sqlite" and self._is_quoted_string(node)
+
+    def _is_quoted_string(self, node: exp.Column) -> bool:
+        """SQLite reads "text" as a string if no column has that name. Allow it where a value is plainly meant."""
+        token = self.outline.token(node.this)
+        text = token.name(self.dialect)
+        as_value = isinstance(node.parent, exp.Predicate | exp.If | exp.Case) and node.arg_key != "this"
+        if token.text[0] != '"' or (text.isidentifier() and not as_value):
+            return False
+        token.out = self.dialect.literal(text)
+        return True
+
+    def _read(self, owner: Scope, source: Source, key: str) -> None:
+        if self.aggregates_around == owner.aggregates_around:
+            owner.reads.append((source, key))
+
+    def output_name(self, node: exp.Expr) -> str | None:
+        """The name by which an outer query may use a select item that has no alias."""
+        postgres = self.dialect.name == "postgres"
+        while isinstance(node, _NAMED_BY_CHILD if postgres else exp.Paren):
+            node = node.this
+        if isinstance(node, exp.Column) and not node.is_star:
+            return self._key(node.this)
+        if isinstance(node, exp.Dot):
+            return self._key(node.expression)
+        if postgres and isinstance(node, exp.Anonymous):
+            return self.outline.token(node).word.rpartition(".")[2].lower()
+        return node.key if postgres and node.key in _POSTGRES_NAMES else None
+
+    def _key(self, node: exp.Expr) -> str:
+        return self.dialect.key(self.outline.token(node).name(self.dialect))

@@ -1,0 +1,103 @@
+"""Decides whether a query may run, and rewrites it so that it can read only what its caller may see."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from broker.errors import InputError
+from broker.sql.catalog import Catalog, Schema, Tenant
+from broker.sql.dialects import dialect_named
+from broker.sql.expressions import STAR_REASON
+from broker.sql.outline import Outline
+from broker.sql.queries import QueryChecker
+from broker.sql.recheck import recheck
+from broker.sql.rewrite import keep_output_names, project_tables, render_capped
+from broker.sql.scopes import Scope
+from broker.sql.statement import one_query
+from broker.sql.tokens import Rejected, tokenize, unwrap
+
+_MAX_REASONS = 10
+_CACHED_QUERIES = 512
+_FUNCTION_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Run `sql`, never the original. It is None for a refusal, whose `reasons` are safe to show to the model."""
+
+    allowed: bool
+    sql: str | None = None
+    reasons: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class SqlGuard:
+    """Safe to share between threads.
+
+    `schema` lists all that is visible. `functions` adds to the allowed functions. `masked_columns`, such as
+    "sales.customers.email", read as '***'. Set `row_security` only if the database itself keeps tenants apart: the
+    tenant filter is then left open to the planner, which can use indexes for the query's own conditions.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        dialect: str = "postgres",
+        default_schema: str | None = None,
+        tenant_columns: Mapping[str, str] | None = None,
+        max_rows: int = 1_000,
+        max_offset: int = 10_000,
+        *,
+        functions: Iterable[str] = (),
+        masked_columns: Iterable[str] = (),
+        row_security: bool = False,
+    ) -> None:
+        if type(max_rows) is not int or type(max_offset) is not int or max_rows < 1 or max_offset < 0:
+            raise InputError("max_rows must be a whole number from 1, and max_offset one from 0")
+        added = [functions] if isinstance(functions, str) else list(functions)
+        if wrong := [name for name in added if not _FUNCTION_NAME.fullmatch(name)]:
+            raise InputError(f"{wrong[0]!r} is not a function's name")
+        self.dialect = dialect_named(dialect)
+        self.catalog = Catalog(schema, self.dialect, default_schema, tenant_columns, masked_columns)
+        self.functions = self.dialect.functions | {name.upper() for name in added}
+        self.max_rows, self.max_offset = max_rows, max_offset
+        self._fenced = not row_security
+        self._remembered = functools.lru_cache(_CACHED_QUERIES, typed=True)(self._decide)
+
+    def check(self, sql: str, tenant: Tenant = None) -> Verdict:
+        """Never raises. The tenant must come from the authenticated session, not from the model."""
+        if not isinstance(sql, str) or not isinstance(tenant, str | int | None):
+            return Verdict(False, None, ["the query must be text, and the tenant text or a whole number"])
+        try:
+            rewritten, reasons = self._remembered(unwrap(sql), tenant)
+        except Rejected as rejected:
+            rewritten, reasons = None, rejected.args
+        return Verdict(rewritten is not None, rewritten, list(reasons))
+
+    def _decide(self, sql: str, tenant: Tenant) -> tuple[str | None, tuple[str, ...]]:
+        try:
+            return self._rewrite(sql, tenant), ()
+        except Rejected as rejected:
+            return None, rejected.args[:_MAX_REASONS]
+        except Exception:  # whatever went wrong, the query has not been shown to be safe
+            return None, ("the query could not be checked; write it more plainly",)
+
+    def _rewrite(self, sql: str, tenant: Tenant) -> str:
+        dialect = self.dialect
+        tokens = one_query(tokenize(sql, dialect), dialect)
+        outline = Outline(dialect, self.functions, tokens)
+        checker = QueryChecker(outline, self.catalog, self.max_offset)
+        if checker.query(outline.parse(), Scope()).starred:
+            checker.refuse(STAR_REASON)
+        if checker.reasons:
+            raise Rejected(*checker.reasons)
+
+        projections = project_tables(tokens, checker.uses, checker.mentioned, self.catalog, tenant, self._fenced)
+        if dialect.name in ("sqlite", "mysql"):
+            keep_output_names(tokens, sql, dialect)
+        rewritten = render_capped(tokens, self.max_rows, dialect)
+        recheck(rewritten, dialect, self.functions, projections, checker.cte_names)
+        return rewritten

@@ -1,0 +1,94 @@
+"""What a name can mean at one place in a query. Names here are keys: see `Dialect.key`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from broker.sql.catalog import Table
+
+Columns = list[str | None]
+"""In order; None for one that has no name."""
+
+
+@dataclass(eq=False)
+class Relation:
+    """The columns of a table or of a query's result."""
+
+    columns: Columns
+    starred: bool = False  # some came through `*` from a table, and the query never named them
+    open: bool = False  # it has more columns, whose names depend on data
+
+    @cached_property
+    def names(self) -> frozenset[str | None]:
+        return frozenset(self.columns)
+
+    def has(self, name: str) -> bool:
+        return self.open or name in self.names
+
+
+@dataclass(eq=False)
+class TableUse:
+    """One mention of a real table, and the token that its projection will replace."""
+
+    table: Table
+    index: int
+    alias: str  # quoted
+    has_alias: bool
+    whole: bool = False  # the query depends on columns that it does not name
+    grouped_by: list[str] = field(default_factory=list)
+    dependents: list[str] = field(default_factory=list)  # used ungrouped, which is valid if `grouped_by` is a key
+
+
+@dataclass(eq=False)
+class Source:
+    """An item of a FROM clause."""
+
+    name: str | None
+    relation: Relation
+    use: TableUse | None = None
+
+
+Read = tuple[Source, str]
+
+
+@dataclass(eq=False)
+class Cte:
+    emitted_name: str
+    relation: Relation
+
+
+@dataclass(eq=False)
+class Scope:
+    parent: "Scope | None" = None
+    ctes: dict[str, Cte] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    aliases: set[str | None] = field(default_factory=set)  # output names that expressions may use
+    # Columns of `sources` read outside any aggregate, in the order met.
+    reads: list[Read] = field(default_factory=list)
+    aggregates_around: int = 0
+
+    def outwards(self) -> Iterator["Scope"]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def cte(self, name: str) -> Cte | None:
+        return next((scope.ctes[name] for scope in self.outwards() if name in scope.ctes), None)
+
+    def source(self, name: str) -> tuple["Scope", Source] | None:
+        for scope in self.outwards():
+            for source in scope.sources:
+                if source.name == name:
+                    return scope, source
+        return None
+
+    def column(self, name: str) -> tuple["Scope", Source | None] | None:
+        """Where an unqualified name is found: in a source, or (None) among the aliases."""
+        for scope in self.outwards():
+            for source in scope.sources:
+                if source.relation.has(name):
+                    return scope, source
+            if name in scope.aliases:
+                return scope, None
+        return None
