@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from broker.protocol.schema import ENUMS, MESSAGES, Field, Json
 
+MAX_MESSAGE_BYTES = 4 * 1024 * 1024  # a request, an answer, or one event
 MAX_ID_CHARS = 1024
 MAX_ITEMS = 10_000  # in any one list
 
@@ -35,6 +36,15 @@ METHODS = {
     CANCEL: Method("CancelTaskRequest", "Task"),
     SUBSCRIBE: Method("SubscribeToTaskRequest", "StreamResponse", streams=True),
     EXTENDED_CARD: Method("GetExtendedAgentCardRequest", "AgentCard"),
+}
+REST_ROUTES = {
+    SEND: ("POST", "/message:send"),
+    STREAM: ("POST", "/message:stream"),
+    GET: ("GET", "/tasks/{id}"),
+    LIST: ("GET", "/tasks"),
+    CANCEL: ("POST", "/tasks/{id}:cancel"),
+    SUBSCRIBE: ("POST", "/tasks/{id}:subscribe"),
+    EXTENDED_CARD: ("GET", "/extendedAgentCard"),
 }
 
 COMPLETED, FAILED = "TASK_STATE_COMPLETED", "TASK_STATE_FAILED"

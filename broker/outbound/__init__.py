@@ -1,0 +1,1 @@
+"""Everything that the broker sends to other people's servers goes through here."""

@@ -1,0 +1,216 @@
+"""An HTTP client for servers that we do not trust: HTTPS, no redirects or cookies, checked addresses, capped reads."""
+
+import asyncio
+import os
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+from yarl import URL
+
+from broker.core.remote import Credential, Egress
+from broker.outbound.credentials import Credentials
+from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for
+
+CONNECT_TIMEOUT_S = 10
+# Many servers drop an idle connection after five seconds, and a send that meets that moment cannot be retried.
+IDLE_TIMEOUT_S = 4
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+class GuardedClient:
+    """One peer's connections and credential. Use it on one event loop, and `close` it."""
+
+    def __init__(
+        self,
+        egress: Egress,
+        credential: Credential | None = None,
+        *,
+        folder: Path = Path(),
+        resolver: AbstractResolver | None = None,
+    ) -> None:
+        """Relative file names in the settings start from `folder`."""
+        self._folder = folder
+        self.egress = egress
+        self.credential = credential or Credential()
+        self.credentials = Credentials(self.credential, folder, self._post_form)
+        self._resolver = resolver
+        self._sessions: dict[str, aiohttp.ClientSession] = {}
+        self._route = lru_cache(maxsize=64)(self._find_route)
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: str | URL,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        timeout_s: float | None,
+        authenticate: bool = True,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """`timeout_s` covers reading the response too. Raises OutboundError, for faults while reading as well."""
+        try:
+            for last_try in (not (authenticate and self.credential.oauth), True):
+                secret = await self.credentials.headers() if authenticate else {}
+                response = await self._send(method, url, body, {**(headers or {}), **secret}, timeout_s)
+                if response.status != 401 or last_try:
+                    break
+                # The peer did nothing with a request that it turned away, so a fresh token may repeat it.
+                response.release()
+                self.credentials.forget(secret)
+            try:
+                if 300 <= response.status < 400:
+                    raise OutboundError(f"HTTP {response.status}: redirects are not followed")
+                yield response
+            finally:
+                response.release()
+        except aiohttp.ClientConnectorError as error:
+            cause = error.os_error if isinstance(error.os_error, Blocked) else error
+            raise OutboundError(str(cause), sent=False) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise OutboundError(f"the proxy answered HTTP {error.status}", sent=False) from None
+        except aiohttp.ConnectionTimeoutError:
+            raise OutboundError("no connection in time", sent=False) from None
+        except TimeoutError:
+            raise OutboundError("no answer in time") from None
+        except aiohttp.ClientError as error:
+            # Their text may quote the request's headers.
+            raise OutboundError(f"the connection failed ({type(error).__name__})") from None
+
+    async def fetch(self, url: str, limit: int, *, timeout_s: float = 15, authenticate: bool = False) -> bytes:
+        async with self.request("GET", url, timeout_s=timeout_s, authenticate=authenticate) as response:
+            if response.status != 200:
+                raise OutboundError(f"HTTP {response.status}")
+            return await read_body(response, limit)
+
+    async def addresses(self, host: str, port: int, *, encrypted: bool, proxied: bool) -> list[str]:
+        """The allowed addresses of a host, for connections that `_open_socket` does not see."""
+        try:
+            resolver = self._resolver or aiohttp.ThreadedResolver()
+            found = [entry["host"] for entry in await resolver.resolve(host, port, socket.AF_UNSPEC)]
+        except OSError as error:
+            if proxied:
+                return []  # behind a proxy there is often no outside DNS
+            raise OutboundError(f"cannot resolve {host}: {error}", sent=False) from None
+        try:
+            for address in found:
+                check_address(address, self.egress, encrypted=encrypted)
+        except Blocked as error:
+            raise OutboundError(str(error), sent=False) from None
+        return found
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+
+    async def _send(
+        self, method: str, url: str | URL, body: bytes | None, headers: dict[str, str], timeout_s: float | None
+    ) -> aiohttp.ClientResponse:
+        target, session, proxy = self._route(url)
+        if proxy:
+            await self.addresses(target.raw_host or "", target.port or 443, encrypted=True, proxied=True)
+        timeout = aiohttp.ClientTimeout(total=timeout_s, sock_connect=CONNECT_TIMEOUT_S)
+        return await session.request(
+            method, target, data=body, headers=headers, allow_redirects=False, proxy=proxy, timeout=timeout
+        )
+
+    def _find_route(self, url: str | URL) -> tuple[URL, aiohttp.ClientSession, str | None]:
+        try:
+            target = URL(url)
+        except ValueError as error:
+            raise OutboundError(f"not a URL: {error}", sent=False) from None
+        if not target.raw_host or target.user is not None or target.password is not None:
+            raise OutboundError("a URL needs a host, and no user name or password", sent=False)
+        if target.scheme != "https" and not (target.scheme == "http" and self.egress.allow_loopback):
+            raise OutboundError("only HTTPS is allowed, or HTTP to loopback with allow_loopback", sent=False)
+        proxy = proxy_for(target.raw_host) if target.scheme == "https" else None
+        kind = "proxy" if proxy else target.scheme
+        if kind not in self._sessions:
+            self._sessions[kind] = self._new_session(kind)
+        return target, self._sessions[kind], proxy
+
+    def _new_session(self, kind: str) -> aiohttp.ClientSession:
+        def open_socket(address_info: Any) -> socket.socket:
+            family, socket_type, protocol, _, address = address_info
+            if kind != "proxy":  # the operator chose the proxy, and it is usually on a private network
+                check_address(address[0], self.egress, encrypted=kind == "https")
+            return socket.socket(family, socket_type, protocol)
+
+        connector = aiohttp.TCPConnector(
+            ssl=True if kind == "http" else self._tls,
+            resolver=self._resolver,
+            socket_factory=open_socket,
+            limit=0,  # callers bound their own work; a queue here would let long streams starve short requests
+            keepalive_timeout=IDLE_TIMEOUT_S,
+        )
+        return aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would carry one user's session into another's request
+            auto_decompress=False,
+            headers={"User-Agent": "a2a-trust-broker", "Accept-Encoding": "identity"},
+        )
+
+    @property
+    def tls_files(self) -> tuple[str | None, str | None, str | None]:
+        """The authorities to trust, if not the system's; our certificate; its key."""
+        credential = self.credential
+        names = self.egress.ca_file, credential.certificate_file, credential.key_file or credential.certificate_file
+        authorities, certificate, key = (str(self._folder / name) if name else None for name in names)
+        return authorities or os.environ.get("SSL_CERT_FILE") or os.environ.get("REQUESTS_CA_BUNDLE"), certificate, key
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        authorities, certificate, key = self.tls_files
+        try:
+            context = ssl.create_default_context(cafile=authorities)
+            if certificate:
+                context.load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            files = ", ".join(filter(None, self.tls_files))
+            raise OutboundError(f"cannot load {files}: {error}", sent=False) from None
+        return context
+
+    async def _post_form(self, url: str, form: bytes, headers: dict[str, str], limit: int) -> tuple[int, bytes]:
+        async with self.request("POST", url, form, headers, timeout_s=15, authenticate=False) as response:
+            return response.status, await read_body(response, limit)
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            raise OutboundError(f"the answer is larger than {limit} bytes")
+    return b"".join(chunks)
+
+
+async def read_events(response: aiohttp.ClientResponse, limit: int) -> AsyncIterator[bytes]:
+    """The data of each server-sent event, of at most `limit` bytes."""
+    data: list[bytes] = []
+    unfinished: list[bytes] = []
+    size, ended_in_cr = 0, False
+    while chunk := await response.content.readany():
+        *lines, rest = _LINE_END.split(chunk.removeprefix(b"\n") if ended_in_cr else chunk)
+        ended_in_cr = chunk.endswith(b"\r")
+        for end in lines:
+            line = b"".join((*unfinished, end))
+            unfinished.clear()
+            size += len(end) + 1
+            if size > limit:
+                break
+            if not line:
+                if any(data):
+                    yield b"\n".join(data)
+                data, size = [], 0
+            elif (field := line.removeprefix(b"\xef\xbb\xbf")).startswith(b"data:"):
+                data.append(field[5:].removeprefix(b" "))
+        unfinished.append(rest)
+        if (size := size + len(rest)) > limit:
+            raise OutboundError(f"an event is larger than {limit} bytes")

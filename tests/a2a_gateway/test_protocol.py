@@ -1,0 +1,101 @@
+import json
+
+import pytest
+from a2a.compat.v0_3 import conversions
+from a2a.compat.v0_3 import types as old
+from a2a.types import StreamResponse
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from broker.core import strictjson
+from broker.protocol import legacy, messages
+from broker.protocol.messages import Malformed, checked, checked_request
+
+PARTS = [
+    {"text": "", "metadata": {"a": "b"}},
+    {"data": {"a": ["b"]}},
+    {"data": ["not", "an object"]},
+    {"raw": "aGk=", "mediaType": "text/plain", "filename": "a.txt"},
+    {"url": "https://files.example/a"},
+]
+MESSAGE = {"messageId": "m", "role": "ROLE_AGENT", "parts": PARTS, "taskId": "t", "referenceTaskIds": ["r"]}
+STATUS = {"state": messages.INPUT_REQUIRED, "message": MESSAGE, "timestamp": "2026-01-02T03:04:05Z"}
+ARTIFACT = {"artifactId": "a", "name": "n", "parts": PARTS}
+EVENTS = [
+    {"message": MESSAGE},
+    {"task": {"id": "t", "contextId": "c", "status": STATUS, "artifacts": [ARTIFACT], "history": [MESSAGE]}},
+    {"statusUpdate": {"taskId": "t", "contextId": "c", "status": STATUS}},
+    {"artifactUpdate": {"taskId": "t", "contextId": "c", "artifact": ARTIFACT, "append": True}},
+]
+
+
+@pytest.mark.parametrize("event", EVENTS, ids=lambda event: next(iter(event)))
+def test_translation_agrees_with_the_sdk_both_ways(event):
+    theirs = conversions.to_compat_stream_response(ParseDict(event, StreamResponse())).result
+    read = legacy.read_result(messages.STREAM, theirs.model_dump(mode="json", by_alias=True))
+    assert ParseDict(checked("StreamResponse", read), StreamResponse()) == ParseDict(event, StreamResponse())
+    ours = old.SendStreamingMessageSuccessResponse(result=legacy.write_result(messages.STREAM, event))
+    assert MessageToDict(conversions.to_core_stream_response(ours)) == event
+
+
+def test_an_interrupted_state_ends_an_old_clients_stream():
+    assert legacy.write_result(messages.STREAM, EVENTS[2])["final"] is True
+
+
+def test_numbers_stay_exact():
+    request = {"message": {**MESSAGE, "parts": [{"data": {"n": 5, "big": 2**53 + 1}}]}}
+    back = checked_request(messages.SEND, legacy.read_request(legacy.write_request(request)))
+    assert json.dumps(back["message"]["parts"]) == '[{"data": {"n": 5, "big": 9007199254740993}}]'
+
+
+def test_every_spelling_that_protojson_allows_comes_out_as_one():
+    message = {"message_id": "m", "role": 1, "task_id": "", "contextId": None, "parts": [{"raw": "-_8"}], "x": 1}
+    assert checked_request(messages.SEND, {"message": message, "configuration": {"history_length": "3"}}) == {
+        "message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"raw": "+/8="}]},
+        "configuration": {"historyLength": 3},
+    }
+
+
+@pytest.mark.parametrize("written", ["2026-01-02T03:04:05", "2026-01-02 05:04:05+02:00", "2026-01-02T03:04:05Z"])
+def test_times_become_rfc_3339(written):
+    assert checked("TaskStatus", {"timestamp": written}) == {"timestamp": "2026-01-02T03:04:05Z"}
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"task_id": "other"}, "taskId is also given as task_id"),
+        ({"parts": [{"text": "a", "url": "https://a.example"}]}, "exactly one of"),
+        ({"parts": [{}]}, "exactly one of"),
+        ({"parts": []}, "parts is required"),
+        ({"parts": [{"raw": "no base64!"}]}, "message.parts.raw: expected base64"),
+        ({"role": "user"}, "expected one of"),
+        ({"role": True}, "expected one of"),
+        ({"taskId": "a\nb"}, "printable"),
+        ({"metadata": []}, "expected an object"),
+    ],
+)
+def test_ambiguous_or_mistyped_requests_are_refused(change, complaint):
+    with pytest.raises(Malformed, match=complaint):
+        checked_request(messages.SEND, {"message": MESSAGE | change})
+
+
+@pytest.mark.parametrize(
+    ("raw", "code"),
+    [
+        (b'{"a": {"b": 1, "\\u0062": 2}}', "duplicate_key"),
+        (b"[NaN]", "non_finite"),
+        (b"[1e999]", "non_finite"),
+        (b"[" + b"9" * 5000 + b"]", "non_finite"),
+        (b'["\\ud800"]', "malformed"),
+        (b'["\xff"]', "malformed"),
+        (b"", "malformed"),
+        (b"[" * 5000, "too_large"),
+        (("[" * 100).encode("utf-16"), "too_large"),
+        (b" " * 10_001, "too_large"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_json_that_parsers_disagree_on_is_refused(raw, code):
+    with pytest.raises(strictjson.BadJson) as error:
+        strictjson.parse(raw, 10_000)
+    assert error.value.code == code
