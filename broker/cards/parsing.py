@@ -61,7 +61,7 @@ def messages(value: Any, kind: str = "AgentCard", path: str = "") -> Iterator[tu
         return
     yield path, kind, value
     for name, member in value.items():
-        if field := MESSAGES[kind].get(ALIASES[kind].get(name, name)):
+        if field := MESSAGES[kind].get(ALIASES[kind].get(name) or name):
             for place, item in items(field, member, pointer(path, name)):
                 yield from messages(item, field.kind, place)
 

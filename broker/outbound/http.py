@@ -37,7 +37,7 @@ class GuardedClient:
         resolver: AbstractResolver | None = None,
     ) -> None:
         """Relative file names in the settings start from `folder`."""
-        self._folder = folder
+        self.folder = folder
         self.egress = egress
         self.credential = credential or Credential()
         self.credentials = Credentials(self.credential, folder, self._post_form)
@@ -162,7 +162,7 @@ class GuardedClient:
         """The authorities to trust, if not the system's; our certificate; its key."""
         credential = self.credential
         names = self.egress.ca_file, credential.certificate_file, credential.key_file or credential.certificate_file
-        authorities, certificate, key = (str(self._folder / name) if name else None for name in names)
+        authorities, certificate, key = (str(self.folder / name) if name else None for name in names)
         return authorities or os.environ.get("SSL_CERT_FILE") or os.environ.get("REQUESTS_CA_BUNDLE"), certificate, key
 
     @cached_property

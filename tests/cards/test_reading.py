@@ -1,0 +1,58 @@
+import pytest
+
+from broker.cards.reading import Endpoint, read_card
+from broker.core.documents import Change, differences
+
+OLD = {
+    "name": "Old",
+    "description": "A 0.3 card.",
+    "version": "1",
+    "protocolVersion": "0.3.0",
+    "url": "https://old.example/a2a",
+    "capabilities": {"streaming": True},
+    "defaultInputModes": ["text/plain"],
+    "defaultOutputModes": ["text/plain"],
+    "skills": [{"id": "a", "name": "A", "description": "Does a.", "tags": ["a"]}],
+}
+
+
+def test_a_clean_old_card_has_nothing_odd():
+    card = read_card({**OLD, "additionalInterfaces": [{"url": OLD["url"], "transport": "JSONRPC"}]})
+    assert (card.endpoints, card.streaming, card.oddities) == ([Endpoint(OLD["url"], "JSONRPC", "0.3")], True, [])
+
+
+@pytest.mark.parametrize(
+    ("change", "oddity"),
+    [
+        ({"protocolVersion": "1.0"}, "read as 0.3"),
+        ({"preferredTransport": "REST"}, "REST is not an A2A binding"),
+        ({"capabilities": ["governance"]}, "/capabilities should be an object"),
+        ({"skills": [{"id": "a", "name": "A", "description": "d"}]}, "missing: /skills/0/tags"),
+        ({"defaultInputModes": ["text"]}, "not media types: text"),
+        ({"authentication": {}}, "before 0.3"),
+        ({"pricing": {}}, "does not define: /pricing"),
+        ({"url": "http://localhost:1"}, "without HTTPS"),
+        ({"icon_url": "https://old.example/i"}, "spelled iconUrl"),
+    ],
+)
+def test_odd_cards_are_read_and_the_oddity_is_named(change, oddity):
+    card = read_card(OLD | change)
+    assert (card.name, card.skills[0]["id"], card.endpoints[0].version) == ("Old", "a", "0.3")
+    assert any(oddity in each for each in card.oddities)
+
+
+def test_a_diff_names_each_field_and_follows_items_by_id():
+    after = {**OLD, "url": "https://new.example", "capabilities": {"streaming": 1}}
+    after["skills"] = [{"id": "new"}, {**OLD["skills"][0], "tags": []}]
+    assert differences(OLD, after) == [
+        Change("/url", "changed", OLD["url"], "https://new.example"),
+        Change("/capabilities/streaming", "changed", True, 1),
+        Change("/skills/[a]/tags/0", "removed", before="a"),
+        Change("/skills/[new]", "added", after={"id": "new"}),
+    ]
+
+
+def test_a_new_order_is_a_change():
+    assert differences([{"id": "a"}, {"id": "b"}], [{"id": "b"}, {"id": "a"}]) == [
+        Change("", "changed", ["[a]", "[b]"], ["[b]", "[a]"])
+    ]
