@@ -126,7 +126,7 @@ class Outline:
             return "", self._vouch(index, end) + 1
         if word == "INTERVAL" and after.kind == "string":
             return "'1'", self._vouch(index, self._units_end(index + 2))
-        if after.word == "(" and word in self.functions:
+        if after.word == "(" and word in self.functions and not self._modifies_star(index):
             if word not in SPECIAL_CALLS and word != "UNNEST":
                 return "x", end
             token.is_call = True
@@ -154,6 +154,13 @@ class Outline:
         if word in UNITS and after.word == "(":
             return "x", end
         return _STAND_INS.get(word, word), end
+
+    def _modifies_star(self, index: int) -> bool:
+        """Whether this is the REPLACE of `* REPLACE (...)` rather than the function."""
+        if self._at(index).word != "REPLACE" or "REPLACE" not in self.dialect.keywords:
+            return False
+        before = [token.word for token in self.tokens[max(index - 2, 0) : index]]
+        return before[-1] == ")" or (before[-1] == "*" and before[0] in ("SELECT", "DISTINCT", ",", "."))
 
     def _vouch(self, start: int, end: int) -> int:
         for token in self.tokens[start:end]:

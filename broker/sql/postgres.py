@@ -1,0 +1,138 @@
+"""Runs a checked query on PostgreSQL. Needs the `postgres` extra."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
+from typing import Any, Self, cast
+
+import psycopg
+from psycopg import sql as composed
+from psycopg.types.string import TextLoader
+
+from broker.errors import InputError
+from broker.sql.catalog import Tenant
+from broker.sql.grants import TENANT_SETTING
+from broker.sql.results import QueryFailed, ResultFilter, Rows
+
+Row = tuple[Any, ...]
+Connection = psycopg.Connection[Row]
+
+_MAX_IDLE = 8
+_TOO_LARGE = "a row is larger than the byte cap"
+# Python's types would round a month to 30 days, and have no place for 'infinity'.
+_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "uuid", "bytea", "inet", "cidr")
+_RANGES = ("daterange", "tsrange", "tstzrange", "int4range", "int8range", "numrange")
+
+
+def connect(dsn: str) -> Connection:
+    try:
+        settings = {"connect_timeout": "10", **psycopg.conninfo.conninfo_to_dict(dsn), "client_encoding": "UTF8"}
+    except psycopg.Error:  # whose message may quote the password
+        raise InputError("not a PostgreSQL connection string, such as postgresql://user@host/database") from None
+    try:
+        return psycopg.connect(psycopg.conninfo.make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
+    except psycopg.Error as error:
+        raise InputError(f"cannot connect to PostgreSQL: {error}") from None
+
+
+class PostgresExecutor:
+    """Safe to share between threads. Connect as the role that `broker sql grants` creates."""
+
+    def __init__(
+        self,
+        dsn: str,
+        *,
+        timeout_seconds: float = 10.0,
+        max_cost: float = 1_000_000.0,
+        results: ResultFilter | None = None,
+    ) -> None:
+        if not timeout_seconds >= 0.001:  # PostgreSQL reads 0 as no limit
+            raise InputError("timeout_seconds must be at least 0.001")
+        self._dsn, self._timeout_ms, self._max_cost = dsn, round(timeout_seconds * 1000), max_cost
+        self._results = results or ResultFilter()
+        self._idle = [self._connect()]
+
+    def run(self, query: str, tenant: Tenant = None) -> Rows:
+        """Run the `sql` of an allowing verdict. `tenant` is for row-level security. Raises QueryFailed."""
+        try:
+            with self._transaction(tenant) as connection:
+                cursor, statement = connection.cursor(), self._bounded(query)
+                # Binary results need the extended protocol, which takes one statement only.
+                ((plans,),) = cursor.execute(b"EXPLAIN (FORMAT JSON) " + statement, binary=True).fetchall()
+                if not plans[0]["Plan"]["Total Cost"] <= self._max_cost:
+                    raise QueryFailed("the query is too costly; filter or aggregate earlier, and join fewer rows")
+                return self._collect(cursor, statement)
+        except psycopg.errors.QueryCanceled:
+            raise QueryFailed("the query took too long") from None
+        except psycopg.Error as error:
+            # The hint and the detail can name hidden columns.
+            message = error.diag.message_primary or "the database is not available"
+            raise self._results.failure(_TOO_LARGE if _TOO_LARGE in message else message) from None
+
+    def _collect(self, cursor: psycopg.Cursor[Row], statement: bytes) -> Rows:
+        with closing(cast(Generator[Row, None, None], cursor.stream(statement))) as stream:
+            first = list(islice(stream, 1))
+            if not first:  # a stream describes its columns only with a row
+                cursor.execute(statement + b" LIMIT 0", binary=True)
+            return self._results.collect([column.name for column in cursor.description or ()], chain(first, stream))
+
+    def _bounded(self, query: str) -> bytes:
+        """The server checks each row's size, since the driver can refuse a row only once it holds all of it."""
+        if "\0" in query:
+            raise QueryFailed("the query holds a NUL character")
+        fits = f"CASE WHEN octet_length(ROW(q.*)::text) <= {self._results.max_bytes:d} THEN '1' ELSE '{_TOO_LARGE}' END"
+        capped = f"SELECT * FROM ({query}\n) q LIMIT {self._results.max_rows:d}"
+        return f"SELECT * FROM ({capped}) q WHERE ({fits})::int = 1".encode()
+
+    @contextmanager
+    def _transaction(self, tenant: Tenant) -> Iterator[Connection]:
+        begin = composed.SQL("BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL {} = {}").format(
+            self._timeout_ms, composed.SQL(TENANT_SETTING), "" if tenant is None else str(tenant)
+        )
+        connection = self._begin(begin)
+        try:
+            yield connection
+        finally:
+            with suppress(psycopg.Error):
+                connection.execute("ROLLBACK")  # never COMMIT: a read-only transaction still allows a few writes
+            if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE and len(self._idle) < _MAX_IDLE:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def _begin(self, begin: composed.Composed) -> Connection:
+        while True:
+            try:
+                connection, fresh = self._idle.pop(), False
+            except IndexError:
+                try:
+                    connection, fresh = self._connect(), True
+                except InputError as error:
+                    raise QueryFailed("the database is not available") from error
+            try:
+                connection.execute(begin)
+                return connection
+            except psycopg.Error:  # an idle one may have outlived its server
+                connection.close()
+                if fresh:
+                    raise
+
+    def _connect(self) -> Connection:
+        connection = connect(self._dsn)
+        mighty = "SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = session_user AND (rolsuper OR rolbypassrls)"
+        if connection.execute(mighty).fetchone():
+            connection.close()
+            raise InputError("this role is a superuser or bypasses row security; `broker sql grants` makes a safe one")
+        for name in _AS_TEXT + _RANGES:
+            connection.adapters.register_loader(name, TextLoader)
+        return connection
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
