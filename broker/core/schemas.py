@@ -36,22 +36,28 @@ class Schema:
         import jsonschema_rs
 
         self._source = source
-        self._has_defaults = b'"default":' in jsontext.encode(source)
+        text = jsontext.encode(source)
+        closer = _Closer(source)
+        self._has_defaults = b'"default":' in text
         self._invalid = jsonschema_rs.ValidationError
         try:
             self._validator = jsonschema_rs.Draft202012Validator(
-                _Closer(source).closed(), validate_formats=True, pattern_options=jsonschema_rs.RegexOptions()
+                closer.closed(), validate_formats=True, pattern_options=jsonschema_rs.RegexOptions()
             )
         except jsonschema_rs.ValidationError as error:
             place = ".".join(map(str, error.instance_path))
             raise ValueError(f"{place}: {error.message}".removeprefix(": ")) from None
         except (TypeError, AttributeError, RecursionError):
             raise ValueError("a keyword holds the wrong kind of value, or references nest too deeply") from None
+        # To say why recursive choices fail, the validator lists every path through them, in exponential time.
+        self._can_say_why = not (closer.recursive and (b'"anyOf":' in text or b'"oneOf":' in text))
 
     def problem(self, value: Any) -> tuple[str, str] | None:
         """The dotted place of the first fault, empty for the value itself, and the rule that it breaks."""
         try:
-            if not self._validator.is_valid(value):
+            if self._validator.is_valid(value):
+                return None
+            if self._can_say_why:
                 self._validator.validate(value)
         except self._invalid as error:
             keyword = str(error.schema_path[-1]) if error.schema_path else ""
@@ -60,10 +66,12 @@ class Schema:
                 place, rule = [*place, missing], "is required"
             elif keyword in OTHER_MEMBERS and (extra := getattr(error.kind, "unexpected", None)):
                 place, rule = [*place, extra[0]], "is not a known property"
+            elif type(error.kind).__name__.endswith("FalseSchema"):
+                rule = "is not allowed"
             return ".".join(map(shown, place)), rule
         except ValueError:
             return "", "is not JSON"
-        return None
+        return "", "does not fit the schema"
 
     def with_defaults(self, value: Any) -> Any:
         return _fill(self._source, self._source, value) if self._has_defaults else value
@@ -185,6 +193,7 @@ class _Closer:
         self._root = root
         self._numbers: dict[tuple[str, str], str] = {}
         self._definitions: dict[str, Any] = {}
+        self.recursive = False
 
     def closed(self) -> JsonSchema:
         return {**self._copy(self._root, "whole"), "$defs": self._definitions}
@@ -226,4 +235,6 @@ class _Closer:
         if (reference, role) not in self._numbers:
             number = self._numbers[reference, role] = str(len(self._numbers))
             self._definitions[number] = self._copy(target, role)
+        elif self._numbers[reference, role] not in self._definitions:
+            self.recursive = True
         return f"#/$defs/{self._numbers[reference, role]}"
