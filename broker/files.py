@@ -85,8 +85,8 @@ class Document:
                 return model.model_validate(self.data)
             except ValidationError as failure:
                 errors = failure.errors(include_url=False)
-            restored = [self._restore_text(error["loc"]) for error in errors if error["type"] in _WANTS_TEXT]
-            if not any(restored):
+            reread = [self._reread(error["loc"], error["type"]) for error in errors]
+            if not any(reread):
                 raise self.error(list(map(_fault, errors)))
 
     def error(self, faults: Sequence[Fault]) -> InputError:
@@ -110,17 +110,25 @@ class Document:
             node = content[step]
         return node, True
 
-    def _restore_text(self, place: Place) -> bool:
-        """Where text is wanted, `tenant: 42` and `1.10` mean the characters that were written."""
+    def _reread(self, place: Place, error_type: str) -> bool:
+        """Read a scalar again, now that its field is known. True if that changed it.
+
+        Where text is wanted, `tenant: 42` and `1.10` mean the characters written. A fixed word ignores letter case.
+        """
         node, exact = self._find(place)
-        if not (place and exact and node and isinstance(node.value(), int | float)):
+        if not (place and exact and node and isinstance(node.content, str) and node.value() is not None):
+            return False
+        if error_type in _WANTS_TEXT:
+            meant = node.content
+        elif error_type in ("enum", "literal_error"):
+            meant = yamltext.scalar(node.content.lower())
+        else:
             return False
         parent = self.data
         for step in place[:-1]:
             parent = parent[step]
-        changed = not isinstance(parent[place[-1]], str)
-        parent[place[-1]] = node.content
-        return changed
+        before, parent[place[-1]] = parent[place[-1]], meant
+        return bool(before != meant)
 
 
 def load_yaml(path: str | os.PathLike[str], model: type[M]) -> M:

@@ -18,6 +18,11 @@ _SIZE_OF_A_VALUE = 16
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,29}|(?=\.[0-9]))(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_SLIPS = {
+    rb"^ *\t": "indent with spaces, not tabs",
+    rb"^```": "remove the ``` lines around the YAML",
+    rb"\xc2\xa0": "a no-break space (U+00A0) stands here or just above; replace it with a plain space",
+}
 
 
 class YamlError(Exception):
@@ -38,7 +43,7 @@ class Node(NamedTuple):
             return {key: node.value() for key, node in self.content.items()}
         if isinstance(self.content, list):
             return [node.value() for node in self.content]
-        return _scalar(self.content) if self.plain else self.content
+        return scalar(self.content) if self.plain else self.content
 
 
 def parse(text: bytes) -> Node:
@@ -50,15 +55,16 @@ def parse(text: bytes) -> Node:
         cause = f"not valid YAML: {error.problem}"
         if error.context_mark and error.context_mark.line + 1 != line:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
-        if any(row.lstrip(b" ").startswith(b"\t") for row in text.splitlines()[line - 1 : line]):
-            cause += "; indent with spaces, not tabs"
+        nearby = b"\n".join(text.splitlines()[max(line - 3, 0) : line])
+        cause += next((f"; {advice}" for sign, advice in _SLIPS.items() if re.search(sign, nearby, re.MULTILINE)), "")
         raise YamlError(line, cause) from None
     except yaml.reader.ReaderError as error:
         line = text.count(b"\n", 0, error.position) + 1
         raise YamlError(line, f"not valid text: {error.reason}; save the file as UTF-8") from None
 
 
-def _scalar(text: str) -> Any:
+def scalar(text: str) -> Any:
+    """What text without quotes stands for."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     number = _NUMBER.fullmatch(text)

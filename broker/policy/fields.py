@@ -12,6 +12,7 @@ from broker.core.addresses import parse_email, url_host
 from broker.core.amounts import MICROS
 from broker.core.bounds import is_number
 from broker.files import Fault, FileModel, Place, unknown
+from broker.yamltext import scalar
 
 
 class Section(FileModel):
@@ -68,9 +69,10 @@ Positive = Annotated[int, Field(ge=1, le=10**15), NOT_BOOLEAN]
 
 
 def _number(value: Any) -> Any:
-    if not is_number(value):
-        raise ValueError("expected a plain number such as 50 or 49.99: no quotes, units, commas or leading zeros")
-    return value
+    number = scalar(value) if isinstance(value, str) else value
+    if not is_number(number):
+        raise ValueError("expected a plain number such as 50 or 49.99: no units, separators or leading zeros")
+    return number
 
 
 def _micros(value: Any) -> int:

@@ -36,7 +36,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def rulebook(write):
-    """The rulebook for one tool `t`, as it reaches the gate. `entries` are the role's, then each agent's down a chain."""
+    """The rulebook for one tool `t`, as it reaches the gate. `entries` are the role's, then each agent's."""
 
     def build(tool, *entries):
         role, *agents = entries or (["t"], {"tools": ["t"]})

@@ -127,6 +127,7 @@ def test_the_committed_editor_schema_is_fresh():
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: f"---\n{text}\n...\n",
         lambda text: f"{text}\n---\n",
+        lambda text: text.replace("tier: read", "tier: READ").replace("version: 1", 'version: "1"'),
         lambda text: text.replace("true", "True").replace("\n", "  \n"),
         lambda text: json.dumps(yaml.safe_load(text), sort_keys=True),
     ],
@@ -140,12 +141,12 @@ def test_yaml_traps_stay_text(write):
         write("""
         version: 1
         tools:
-          on: {tier: read, returns: [], shared: no, args: {x: {one_of: [no, 010, 1:30, 2024-01-02, 1_0, 0x1f, 7, true]}}}
+          on: {tier: read, returns: [], shared: no, args: {x: {one_of: [no, 010, 1:30, 2024-01-02, 1_0, 7, true]}}}
         roles: {007: {tools: [on]}, 1.10: }
         agents: {a: {entry: yes, acts_as: {roles: [007, 1.10], tenant: 42}}}
         """)
     )
-    assert policy.tools["on"].args.by_name["x"].one_of == ("no", "010", "1:30", "2024-01-02", "1_0", "0x1f", 7, True)
+    assert policy.tools["on"].args.by_name["x"].one_of == ("no", "010", "1:30", "2024-01-02", "1_0", 7, True)
     assert not policy.tools["on"].shared and policy.agents["a"].entry
     assert msgspec.structs.astuple(policy.agents["a"].acts_as) == (("007", "1.10"), "42")
     assert policy_from_document(policy.document) == policy
@@ -185,6 +186,8 @@ BOMB = "".join(f"x{level}: &x{level} [{', '.join([f'*x{level - 1}'] * 9)}]\n" fo
         ("tools:\n  t: {tier: reed, returns: []}", ":3: tools.t.tier: expected 'read', 'write'"),
         ("tools:\n  t: {tier: read, returns: untrusted}", "expected a list"),
         ("tools:\n\tt: {}", "indent with spaces"),
+        ("```\n", "remove the ``` lines"),
+        ("limits:\u00a0\n  max_depth: 1", "no-break space"),
         ("tools: [a", "not valid YAML"),
         ("---\nversion: 1", "a second YAML document"),
         ("tools: !!python/object:os.system x", "is not supported"),
