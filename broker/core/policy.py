@@ -8,6 +8,7 @@ import msgspec
 from broker.core.amounts import MICROS, Amounts, Cap
 from broker.core.limits import ArgumentLimits
 from broker.core.remote import Remote
+from broker.core.remote import Secret as Secret
 
 MINUTE_MS = 60_000
 
@@ -65,13 +66,6 @@ class ApprovalRule(Frozen, frozen=True):
     not_requester: bool = False
     reviewers: int = 1
     expires_ms: int = 15 * MINUTE_MS
-
-
-class Secret(Frozen, frozen=True):
-    """Where the broker reads a credential when it is needed. A policy never holds the value."""
-
-    env: str = ""
-    file: str = ""
 
 
 class Tool(Frozen, frozen=True):

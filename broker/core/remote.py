@@ -1,11 +1,13 @@
 """How the broker reaches an agent that someone else runs. All of it is the operator's word, none of it a card's."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
 
-if TYPE_CHECKING:
-    from broker.core.policy import Secret
+
+class Secret(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where the broker reads a credential when it is needed. A policy never holds the value."""
+
+    env: str = ""
+    file: str = ""
 
 
 class Egress(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -19,15 +21,15 @@ class Egress(msgspec.Struct, frozen=True, omit_defaults=True):
 class OAuthClient(msgspec.Struct, frozen=True, omit_defaults=True):
     token_url: str
     client_id: str
-    client_secret: "Secret | None" = None
+    client_secret: Secret | None = None
     scopes: tuple[str, ...] = ()
     resource: str = ""  # RFC 8707
     secret_in_body: bool = False
 
 
 class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
-    bearer: "Secret | None" = None
-    api_key: "Secret | None" = None
+    bearer: Secret | None = None
+    api_key: Secret | None = None
     api_key_header: str = "X-API-Key"
     oauth: OAuthClient | None = None
     certificate_file: str = ""
