@@ -47,11 +47,11 @@ def read_pair(key_path: Path, chain_path: Path) -> tuple[bytes, bytes]:
 
 
 def uris(certificate: x509.Certificate) -> list[str]:
-    return alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
+    return [name.value for name in alternative_names(certificate) if isinstance(name, x509.UniformResourceIdentifier)]
 
 
-def alternative_names(certificate: x509.Certificate) -> x509.SubjectAlternativeName:
+def alternative_names(certificate: x509.Certificate) -> list[x509.GeneralName]:
     try:
-        return certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        return list(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
     except x509.ExtensionNotFound:
-        return x509.SubjectAlternativeName([])
+        return []

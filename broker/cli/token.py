@@ -1,0 +1,87 @@
+"""`broker token`: tokens from the working folder's own issuer."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from broker.cli.options import DEFAULT_DIR, DirOption, seconds
+from broker.cli.output import JsonOption, command_group, print_json
+from broker.errors import InputError
+from broker.identity import spiffe
+from broker.identity.settings import Kind
+from broker.policy import load_policy
+from broker.workspace import Workspace
+
+app = command_group("Issue a token from the working folder's own issuer, and print it.")
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="Such as alice.")]
+Roles = Annotated[list[str], typer.Option("--role", "--roles", help="A role of the policy. Repeat it, or use commas.")]
+Tenant = Annotated[str, typer.Option(help="The tenant that they belong to.")]
+Ttl = Annotated[str, typer.Option(help="How long it lasts, such as 15m.")]
+
+
+@app.command()
+def user(
+    id: Id,
+    roles: Roles,
+    tenant: Tenant = "default",
+    ttl: Ttl = "1h",
+    folder: DirOption = DEFAULT_DIR,
+    as_json: JsonOption = False,
+) -> None:
+    """For someone whom agents work for. An entry agent starts tasks with it; it can approve nothing."""
+    workspace = _open(folder, "users")
+    _print(workspace.issuer.user_token(id, _known(workspace, roles), tenant, seconds(ttl)), as_json)
+
+
+@app.command()
+def person(
+    id: Id,
+    roles: Roles,
+    tenant: Tenant = "default",
+    ttl: Ttl = "1h",
+    folder: DirOption = DEFAULT_DIR,
+    as_json: JsonOption = False,
+) -> None:
+    """For an approver, auditor or operator. Never give it to an agent."""
+    workspace = _open(folder, "people")
+    _print(workspace.issuer.person_token(id, _known(workspace, roles), tenant, seconds(ttl)), as_json)
+
+
+@app.command()
+def workload(
+    name: Annotated[str, typer.Argument(help="An agent of the policy.")],
+    ttl: Ttl = "1h",
+    folder: DirOption = DEFAULT_DIR,
+    as_json: JsonOption = False,
+) -> None:
+    """For an agent that has no certificate, such as a stock A2A or MCP client."""
+    workspace = _open(folder, "workloads")
+    spiffe_id = spiffe.issuable_id(load_policy(workspace.policy_path), name, workspace.config.trust_domain)
+    _print(workspace.issuer.workload_token(name, seconds(ttl), spiffe_id), as_json)
+
+
+def _open(folder: Path, kind: Kind) -> Workspace:
+    workspace = Workspace.open(folder)
+    if kind not in workspace.config.issuers.local:
+        raise InputError(f"this broker would refuse the token: issuers.local does not list {kind}")
+    return workspace
+
+
+def _known(workspace: Workspace, options: list[str]) -> list[str]:
+    """The roles that were asked for. A mistyped one would only show later, as a puzzling refusal."""
+    roles = [role.strip() for option in options for role in option.split(",") if role.strip()]
+    if workspace.policy_path.exists():  # an embedded broker keeps its policy elsewhere
+        known = load_policy(workspace.policy_path).roles
+        for role in roles:
+            if role not in known:
+                raise InputError(f"the policy has no role {role!r}; it has {', '.join(known) or 'none'}")
+    return roles
+
+
+def _print(token: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"token": token})
+    else:
+        print(token)
