@@ -46,9 +46,11 @@ Address = Annotated[str, AfterValidator(_address)]
 
 
 class Listen(FileModel):
-    mtls: Address | None = Field("127.0.0.1:7443", description="gRPC, for workloads with a certificate.")
-    tokens: Address | None = Field("127.0.0.1:7444", description="gRPC, for workloads with a JWT and for people.")
-    http: Address | None = Field("127.0.0.1:7445", description="The console, and the A2A and MCP gateways.")
+    mtls: Address | None = Field(default="127.0.0.1:7443", description="gRPC, for workloads with a certificate.")
+    tokens: Address | None = Field(
+        default="127.0.0.1:7444", description="gRPC, for workloads with a JWT and for people."
+    )
+    http: Address | None = Field(default="127.0.0.1:7445", description="The console, and the A2A and MCP gateways.")
 
     def addresses(self) -> dict[str, str]:
         """The listeners that are on, by name."""
@@ -56,17 +58,20 @@ class Listen(FileModel):
 
 
 class Tls(FileModel):
-    enabled: bool = Field(True, description="May be false only when every listener is on loopback.")
+    enabled: bool = Field(default=True, description="May be false only when every listener is on loopback.")
     server_names: tuple[Annotated[str, AfterValidator(_server_name)], ...] = Field(
-        ("localhost", "127.0.0.1", "::1"),
+        default=("localhost", "127.0.0.1", "::1"),
         min_length=1,
         description="What clients call this broker. The local CA puts these in the broker's certificate.",
     )
-    certificate: str | None = Field(None, description="Your own certificate chain (PEM), in place of the local CA's.")
-    key: str | None = Field(None, description="Its private key.")
-    ca: str | None = Field(None, description="The CA behind your own certificate, unless that is a public one.")
+    certificate: str | None = Field(
+        default=None, description="Your own certificate chain (PEM), in place of the local CA's."
+    )
+    key: str | None = Field(default=None, description="Its private key.")
+    ca: str | None = Field(default=None, description="The CA behind your own certificate, unless that is a public one.")
     client_ca: str | None = Field(
-        None, description="The CA that issues workload certificates, such as SPIRE's bundle, in place of the local CA."
+        default=None,
+        description="The CA that issues workload certificates, such as SPIRE's bundle, in place of the local CA.",
     )
 
     @model_validator(mode="after")
@@ -80,13 +85,13 @@ class Tls(FileModel):
 
 class Config(FileModel):
     trust_domain: Annotated[str, AfterValidator(_trust_domain)] = Field(
-        "broker.local", description="Agents are spiffe://<trust domain>/agent/<name>."
+        default="broker.local", description="Agents are spiffe://<trust domain>/agent/<name>."
     )
-    policy: str = Field("policy.yaml", min_length=1, description="Paths in this file start from its folder.")
-    store: str = Field("broker.db", min_length=1, description="An SQLite file, or a postgresql:// URL.")
-    listen: Listen = Field(Listen(), description="Each is host:port, or null for off. Port 0 picks a free one.")
+    policy: str = Field(default="policy.yaml", min_length=1, description="Paths in this file start from its folder.")
+    store: str = Field(default="broker.db", min_length=1, description="An SQLite file, or a postgresql:// URL.")
+    listen: Listen = Field(default=Listen(), description="Each is host:port, or null for off. Port 0 picks a free one.")
     tls: Tls = Tls()
-    issuers: Issuers = Field(Issuers(), description="Whose tokens are accepted. See docs/identity.md.")
+    issuers: Issuers = Field(default=Issuers(), description="Whose tokens are accepted. See docs/identity.md.")
 
     @model_validator(mode="after")
     def _plain_text_stays_on_loopback(self) -> Self:

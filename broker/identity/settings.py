@@ -80,16 +80,17 @@ class HumanIssuer(Issuer):
 
 class Issuers(FileModel):
     local: Annotated[tuple[Kind, ...], BeforeValidator(_as_list)] = Field(
-        KINDS, description="Who may use a token from `broker token`. Remove a kind once its own issuer is in place."
+        default=KINDS,
+        description="Who may use a token from `broker token`. Remove a kind once its own issuer is in place.",
     )
     workloads: tuple[WorkloadIssuer, ...] = Field(
-        (), description="Such as [{issuer: https://oidc.cluster.example, audience: broker}]."
+        default=(), description="Such as [{issuer: https://oidc.cluster.example, audience: broker}]."
     )
     users: tuple[HumanIssuer, ...] = Field(
-        (), description="Such as [{issuer: https://id.acme.example, audience: assistant, tenants: [acme]}]."
+        default=(), description="Such as [{issuer: https://id.acme.example, audience: assistant, tenants: [acme]}]."
     )
     people: tuple[HumanIssuer, ...] = Field(
-        (), description="Approvers, auditors and operators. Agents hold users' tokens, so use another audience."
+        default=(), description="Approvers, auditors and operators. Agents hold users' tokens, so use another audience."
     )
 
     def outside(self, kind: Kind) -> tuple[Issuer, ...]:
