@@ -43,7 +43,9 @@ class Authority:
 
     def for_child(self, parent: Permissions, agent: str, tools: frozenset[str] | None) -> Permissions:
         if agent not in parent.delegates_to:
-            raise Refusal(Reason.AGENT_NOT_ALLOWED, "the agent is outside the user's `agents` or the `delegates_to` list")
+            raise Refusal(
+                Reason.AGENT_NOT_ALLOWED, "the agent is outside the user's `agents` or the `delegates_to` list"
+            )
         return self._once((parent.digest, agent, tools), lambda: narrow(self.policy, parent, agent, tools))
 
     def in_force(self, ledger: Ledger, task: Task, grants: Sequence[Grant]) -> Permissions:

@@ -72,7 +72,7 @@ def _replay_outcome(failed: bool) -> None:
 
 
 def breaker_id(tenant: str, peer: str) -> str:
-    return f"{tenant}\n{peer}"
+    return f"{len(tenant)}:{tenant}:{peer}"
 
 
 def check(chain: Chain, peer: str) -> None:

@@ -122,14 +122,18 @@ def _repeat(
     if call.state == "running" and call.attempt and (call.attempt, call.grant) == (request.attempt, chain.grant.id):
         # The first answer was lost on the way, so the tool has not started.
         args = chain.ledger.need(Approval, call.approval).args.encode() if call.ran_as else proposal.text
-        return Admission(call.id, call.run, args, secret=read_secret(proposal.tool.secret) if proposal.tool.secret else "")
+        return Admission(
+            call.id, call.run, args, secret=read_secret(proposal.tool.secret) if proposal.tool.secret else ""
+        )
     hint = "This was already started, and may have happened. Do not try again."
     raise Refusal(Reason.OUTCOME_UNKNOWN, f"call {call.id} has no known outcome", hint=hint, call_id=call.id)
 
 
 def _replay(chain: Chain, call: Call, proposal: Proposal) -> Admission:
     if call.result_withheld:
-        raise Refusal(Reason.INVALID_RESULT, "the call was made, and its result was withheld", hint="This was already done.")
+        raise Refusal(
+            Reason.INVALID_RESULT, "the call was made, and its result was withheld", hint="This was already done."
+        )
     if call.replayed_to.count(chain.grant.id) < RECORDED_REPLAYS:  # repeats are free, so they must not fill the log
         call.replayed_to.append(chain.grant.id)
         chain.ledger.put(call)

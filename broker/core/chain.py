@@ -15,6 +15,7 @@ ID_DIGEST_LENGTH = 24
 
 class Chain:
     __slots__ = ("authority", "grant", "grants", "ledger", "limits", "task")
+    MISSING = "no such task or grant"
 
     def __init__(self, ledger: Ledger, authority: Authority, task: Task, grants: list[Grant]) -> None:
         self.ledger = ledger
@@ -28,7 +29,7 @@ class Chain:
     def load(cls, ledger: Ledger, authority: Authority, grant_id: str) -> "Chain":
         grant = ledger.get(Grant, grant_id)
         if grant is None:
-            raise Refusal(Reason.NOT_FOUND, "no such task or grant")
+            raise Refusal(Reason.NOT_FOUND, cls.MISSING)
         grants = [grant]
         while len(grant_id) > TRACE_ID_LENGTH:
             grant_id = grant_id.rpartition(".")[0]
@@ -90,7 +91,16 @@ class Chain:
         task, grant, ledger = self.task, self.grant, self.ledger
         user = task.user
         record = Record(
-            task.id, task.records, task.head, ledger.now, kind, user.tenant, user.id, agent or grant.agent, grant.id, facts
+            task.id,
+            task.records,
+            task.head,
+            ledger.now,
+            kind,
+            user.tenant,
+            user.id,
+            agent or grant.agent,
+            grant.id,
+            facts,
         )
         ledger.append(task, record, text)
         # Reports and refusals can arrive after the end. The last record is always a closing one.

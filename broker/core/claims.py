@@ -63,7 +63,9 @@ def _parse(text: str) -> Any:
     return jsontext.decode(text.encode(), "claim", Reason.INVALID_REQUEST)
 
 
-def _verdict(calls: list[Call], args: set[str], result: Any) -> tuple[Literal["verified", "contradicted", "unverified"], str]:
+def _verdict(
+    calls: list[Call], args: set[str], result: Any
+) -> tuple[Literal["verified", "contradicted", "unverified"], str]:
     undecided = ""
     for call in calls:
         if call.state == "failed" or not args.issubset(call.argument_digests):
@@ -77,5 +79,7 @@ def _verdict(calls: list[Call], args: set[str], result: Any) -> tuple[Literal["v
 
 def _contains(actual: Any, claimed: Any) -> bool:
     if isinstance(claimed, dict):
-        return isinstance(actual, dict) and all(key in actual and _contains(actual[key], claimed[key]) for key in claimed)
+        return isinstance(actual, dict) and all(
+            key in actual and _contains(actual[key], claimed[key]) for key in claimed
+        )
     return jsontext.fingerprint(actual) == jsontext.fingerprint(claimed)

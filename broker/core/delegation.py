@@ -62,7 +62,9 @@ def delegate(chain: Chain, request: DelegationRequest, vet_remote: Callable[[Cha
     if parent.open_children >= limits.max_fan_out:
         endings.expire(chain)
         if parent.open_children >= limits.max_fan_out:
-            raise Refusal(Reason.FAN_OUT_EXCEEDED, f"max_fan_out is {limits.max_fan_out}", hint="Wait for a job to end.")
+            raise Refusal(
+                Reason.FAN_OUT_EXCEEDED, f"max_fan_out is {limits.max_fan_out}", hint="Wait for a job to end."
+            )
     if chain.task.delegations >= limits.max_delegations:
         raise Refusal(Reason.DELEGATIONS_EXCEEDED, f"max_delegations is {limits.max_delegations}")
     # 5. The peer: its card, its health, and the money to pay it.
@@ -100,7 +102,11 @@ def delegate(chain: Chain, request: DelegationRequest, vet_remote: Callable[[Cha
     ledger.put(parent)
     ledger.put(child)
     input_text = "" if content.input is None else jsontext.encode(content.input).decode()
-    ledger.put(Handoff(id=child_id, goal=content.goal, constraints=jsontext.encode(content.constraints).decode(), input=input_text))
+    ledger.put(
+        Handoff(
+            id=child_id, goal=content.goal, constraints=jsontext.encode(content.constraints).decode(), input=input_text
+        )
+    )
     added = sorted(callee.returns - {labels.UNTRUSTED} if callee.isolated else callee.returns)
     labels.add(chain, added)
     loops.note_action(chain)

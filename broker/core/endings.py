@@ -39,7 +39,11 @@ def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
     claims.judge(chain, claimed)
     now = chain.ledger.now
     chain.ledger.put(Outcome(id=chain.grant.id, result=result_text, claims=claimed, at=now, fingerprint=fingerprint))
-    text = {"result": masked(result, chain.authority.redacted_names)} if len(result_text) <= RECORDED_RESULT_CHARS else None
+    text = (
+        {"result": masked(result, chain.authority.redacted_names)}
+        if len(result_text) <= RECORDED_RESULT_CHARS
+        else None
+    )
     lied = any(claim.verdict == "contradicted" for claim in claimed)
     end(chain, None, failed=lied, text=text, says_more=bool(claimed))
 

@@ -23,7 +23,9 @@ def why_ask(policy: Policy, tier: Tier, shared: bool, reach: Reach, labels: Coll
     """Empty if the action may run unattended. Raises Refusal where the policy forbids it outright."""
     if is_trifecta(tier, reach, labels):
         if policy.trifecta == "deny":
-            raise Refusal(Reason.FLOW_DENIED, "the task holds private data and untrusted content, and this is a way out")
+            raise Refusal(
+                Reason.FLOW_DENIED, "the task holds private data and untrusted content, and this is a way out"
+            )
         return ["WARNING: this task has read both private data and untrusted content, and this action is a way out"]
     if tier is Tier.DESTRUCTIVE:
         return ["The tool is destructive"]

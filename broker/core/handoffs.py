@@ -47,7 +47,9 @@ def from_edit(callee: AgentPolicy, edit: dict[str, Any]) -> Content:
 def checked(callee: AgentPolicy, content: Content) -> Content:
     if not content.goal or content.goal.isspace():
         raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no goal", hint="Give a goal.")
-    if callee.input is not None and (problem := schema_problem(callee.input, {} if content.input is None else content.input)):
+    if callee.input is not None and (
+        problem := schema_problem(callee.input, {} if content.input is None else content.input)
+    ):
         raise Refusal(Reason.INVALID_HANDOFF, f"input: {problem}", hint="The input does not fit the agent's schema.")
     return content
 

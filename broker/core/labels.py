@@ -74,7 +74,9 @@ def clear(ledger: Ledger, tenant: str, conversation: str, operator: str, note: s
     if ledger.get(Conversation, key) is None:
         raise Refusal(Reason.NOT_FOUND, "that conversation has no labels in that tenant")
     ledger.delete(Conversation, key)
-    ledger.record_system(Kind.LABELS_CLEARED, {"by": operator}, {"conversation": conversation, "note": note}, tenant=tenant)
+    ledger.record_system(
+        Kind.LABELS_CLEARED, {"by": operator}, {"conversation": conversation, "note": note}, tenant=tenant
+    )
 
 
 def _conversation_of(chain: Chain) -> str:

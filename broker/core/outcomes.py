@@ -26,7 +26,7 @@ class Report(msgspec.Struct):
     how: How
     result: str = ""
     result_digest: str = ""
-    error: str = ""
+    message: str = ""
     notes: str = ""
 
 
@@ -77,8 +77,8 @@ def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -
             text["result"] = masked(result, redact)
     if outcome.notes:
         text["notes"] = masked(jsontext.decode(outcome.notes.encode(), "notes", Reason.INVALID_REQUEST), redact)
-    if outcome.error:
-        text["error"] = outcome.error
+    if outcome.message:
+        text["message"] = outcome.message
 
     was_failed, call.state = call.state == "failed", _STATES[outcome.how]
     if call.totals and was_failed != (call.state == "failed"):  # what did not happen is in no total

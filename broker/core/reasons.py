@@ -72,7 +72,14 @@ class Refusal(Exception):
     """
 
     def __init__(
-        self, reason: Reason, detail: str = "", *, hint: str = "", cause: str = "", approval_id: str = "", call_id: str = ""
+        self,
+        reason: Reason,
+        detail: str = "",
+        *,
+        hint: str = "",
+        cause: str = "",
+        approval_id: str = "",
+        call_id: str = "",
     ) -> None:
         super().__init__(f"{reason}: {detail}" if detail else str(reason))
         self.reason = reason

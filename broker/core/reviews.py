@@ -41,7 +41,9 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
     if verdict != "reject" and approval.rule.not_requester and person.id == chain.task.user.id:
         raise Refusal(Reason.FORBIDDEN, "somebody other than the requester must approve this")
     if verdict != "reject" and seen != approval.payload and (seen or approval.edit):
-        raise Refusal(Reason.APPROVAL_CLOSED, "the arguments were edited: look again, and name the payload that you saw")
+        raise Refusal(
+            Reason.APPROVAL_CLOSED, "the arguments were edited: look again, and name the payload that you saw"
+        )
 
     text: dict[str, Any] = {"note": note, "preview": approval.preview}
     if verdict == "edit":

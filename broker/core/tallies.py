@@ -42,7 +42,9 @@ def exceeded(tally: Tally, amounts: dict[str, int], ceilings: dict[str, int]) ->
 
 def check(tally: Tally, tool: Tool, amounts: dict[str, int]) -> None:
     if tool.max_calls is not None and tally.calls >= tool.max_calls:
-        raise Refusal(Reason.TOOL_LIMIT_EXCEEDED, f"{tool.name} allows {tool.max_calls} calls a task", cause="max_calls")
+        raise Refusal(
+            Reason.TOOL_LIMIT_EXCEEDED, f"{tool.name} allows {tool.max_calls} calls a task", cause="max_calls"
+        )
     if amounts and (name := exceeded(tally, amounts, tool.max_total_micros)):
         raise Refusal(Reason.TOOL_LIMIT_EXCEEDED, f"the task's total of {name} would pass its limit", cause="max_total")
 

@@ -1,0 +1,232 @@
+"""One gated call: ask leave, run the tool with the checked arguments, and report how it went."""
+
+import logging
+import os
+import traceback
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from broker import wire
+from broker.core import jsontext
+from broker.core.policy import Tier, Tool
+from broker.core.reasons import Reason, Refusal
+from broker.core.redaction import scrubbed
+from broker.gate import results
+from broker.gate.errors import Denied, ToolFailed, denied
+from broker.gate.holding import Holding, Wait, new_id
+from broker.gate.link import Link, ToolTimeout
+from broker.gate.values import from_json, sendable, to_json
+from broker.v1 import broker_pb2 as pb
+
+Report = pb.ReportRequest
+MAX_PREVIEW_CHARS = 65_536
+
+log = logging.getLogger("broker.gate")
+
+
+@dataclass
+class CallContext:
+    """What a tool can learn about the call that it is serving."""
+
+    id: str
+    """The same on every retry: pass it downstream as an idempotency key."""
+    secret: str = field(default="", repr=False)
+    """The credential that the policy gives this tool."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Whatever the tool puts here goes into the audit record."""
+
+
+_current_call: ContextVar[CallContext] = ContextVar("broker_call")
+
+
+def current_call() -> CallContext:
+    """Inside a tool: its call's ID and secret."""
+    try:
+        return _current_call.get()
+    except LookupError:
+        raise Denied(Reason.NO_GATE, "no gated call is under way here") from None
+
+
+class Call:
+    def __init__(
+        self,
+        link: Link,
+        holding: Holding,
+        tool: str,
+        args: Mapping[str, Any],
+        id: str | None,
+        refusal: Refusal | None = None,
+    ) -> None:
+        """`refusal` is the verdict of a check that the caller has made itself, for the broker to record."""
+        self.id = ""
+        self._link = link
+        self._holding = holding
+        self._refusal = refusal
+        self._request = pb.AdmitRequest(
+            grant=holding.token,
+            tool=sendable(tool, "the tool's name", Reason.TOOL_NOT_ALLOWED),
+            id=sendable(id or "", "id"),
+            attempt=new_id(),
+        )
+        try:
+            self._request.args_json = to_json(args, "arguments", Reason.INVALID_ARGUMENTS)
+        except Refusal as unsendable:
+            self._refusal = refusal or unsendable
+
+    async def run(
+        self,
+        fn: Callable[..., Any],
+        wait: Wait = None,
+        preview: Callable[..., Any] | None = None,
+        reconcile: Callable[..., Any] | None = None,
+    ) -> Any:
+        try:
+            leave = await self.admit(wait, preview)
+        except Denied as refusal:
+            if refusal.reason is not Reason.OUTCOME_UNKNOWN or reconcile is None:
+                raise
+            await self._reconcile(reconcile, refusal)
+            leave = await self.admit(wait, preview)
+        return await self.execute(leave, fn)
+
+    async def admit(self, wait: Wait = None, preview: Callable[..., Any] | None = None) -> pb.Admission:
+        dry_run = preview and (lambda: self._preview(preview))
+        leave = await self._holding.with_approval(self._link, self._ask_leave, wait, dry_run)
+        self.id = leave.call_id
+        for rule in leave.flags:
+            log.warning("%s breaks the rule %s, which will soon block it", self._request.tool, rule)
+        return leave
+
+    async def execute(self, leave: pb.Admission, fn: Callable[..., Any]) -> Any:
+        if not leave.run:
+            return from_json(leave.result_json)
+        tool, args = self._tool, from_json(leave.args_json)
+        context = CallContext(leave.call_id, leave.secret)
+        report = Report(grant=self._holding.token, call_id=leave.call_id, run=leave.run)
+        try:
+            # An approver may have edited a path, or a link may have moved while they thought.
+            self._check_paths({name: value for name, value in args.items() if name not in tool.inject})
+        except Refusal as refusal:
+            await self._report(report, Report.OUTCOME_FAILED, context, error=str(refusal))
+            raise denied(refusal) from None
+        try:
+            value = await self._invoke(fn, args, context)
+        except ToolTimeout:
+            outcome = Report.OUTCOME_FAILED if tool.tier is Tier.READ else Report.OUTCOME_TIMED_OUT
+            await self._report(report, outcome, context, error="timed out")
+            detail, hint = f"{tool.name} took more than {tool.timeout_ms} ms", "The tool took too long."
+            raise Denied(Reason.TOOL_TIMEOUT, detail, hint=hint, call_id=leave.call_id) from None
+        except BaseException as error:
+            harmless = tool.tier is Tier.READ or isinstance(error, ToolFailed)
+            # The type alone where fields are redacted: an error's text may quote any of them.
+            described = type(error).__name__ if tool.redact else f"{type(error).__name__}: {error}"
+            await self._report(
+                report, Report.OUTCOME_FAILED if harmless else Report.OUTCOME_UNKNOWN, context, error=described
+            )
+            if leave.secret and scrubbed(whole := "".join(traceback.format_exception(error)), leave.secret) != whole:
+                raise _without_secret(error, leave.secret) from None
+            raise
+        return await self._deliver(report, value, context)
+
+    @property
+    def _tool(self) -> Tool:
+        return self._holding.rules.tools[self._request.tool]
+
+    async def _ask_leave(self) -> pb.Admission:
+        request, holding = self._request, self._holding
+        while True:
+            refusal = self._refusal
+            try:
+                if refusal is None and holding.rules.has_paths(request.tool):
+                    self._check_paths(self._asked_args())
+            except Refusal as local:
+                refusal = local
+            request.rules_digest = holding.rules_digest
+            request.ClearField("local_refusal")
+            if refusal:
+                request.local_refusal, request.local_detail = wire.REASON_NUMBERS[refusal.reason], refusal.detail
+            try:
+                leave: pb.Admission = await self._link.ask("Broker.Admit", request)
+                return leave
+            except Denied as error:
+                if refusal and error.cause == "gate":
+                    error.hint = refusal.hint
+                if error.reason is not Reason.STALE_RULES:
+                    raise
+            await holding.refresh_rules(self._link)
+
+    def _asked_args(self) -> Any:
+        return jsontext.decode(self._request.args_json.encode(), "arguments", Reason.INVALID_ARGUMENTS)
+
+    def _checked(self, args: Any) -> dict[str, Any]:
+        return self._holding.rules.check(self._request.tool, args, self._holding.facts, os.path.realpath)
+
+    def _check_paths(self, args: Any) -> None:
+        if self._holding.rules.has_paths(self._request.tool):
+            self._checked(args)
+
+    async def _invoke(self, fn: Callable[..., Any], args: dict[str, Any], context: CallContext) -> Any:
+        timeout_ms = self._tool.timeout_ms
+        before = _current_call.set(context)
+        try:
+            return await self._link.run(lambda: fn(**args), timeout_ms and timeout_ms / 1000)
+        finally:
+            _current_call.reset(before)
+
+    async def _preview(self, preview: Callable[..., Any]) -> str:
+        try:
+            shown = await self._invoke(preview, self._checked(self._asked_args()), CallContext(""))
+        except Exception as error:
+            return f"(The dry run failed: {type(error).__name__}.)"
+        text = shown.encode(errors="replace").decode() if isinstance(shown, str) else results.as_json(shown).decode()
+        return text if len(text) <= MAX_PREVIEW_CHARS else text[:MAX_PREVIEW_CHARS] + "\n(The rest was cut.)"
+
+    async def _reconcile(self, reconcile: Callable[..., Any], unknown: Denied) -> None:
+        report = Report(grant=self._holding.token, call_id=unknown.call_id, outcome=Report.OUTCOME_DONE)
+        try:
+            found = await self._invoke(reconcile, self._checked(self._asked_args()), CallContext(unknown.call_id))
+        except ToolFailed:
+            report.outcome = Report.OUTCOME_FAILED
+        except Exception as error:
+            raise unknown from error
+        else:
+            result = results.screened(self._tool, found, "")
+            if found is None or result.problem:  # a hook that says nothing has settled nothing
+                raise unknown
+            report.result_json = result.text.decode()
+        await self._link.ask("Broker.Report", report)
+
+    async def _deliver(self, report: Report, value: Any, context: CallContext) -> Any:
+        result = results.screened(self._tool, value, context.secret)
+        if result.problem:
+            await self._report(report, Report.OUTCOME_INVALID_RESULT, context, error=result.problem)
+            hint = "The tool ran, but its result was withheld."
+            raise Denied(Reason.INVALID_RESULT, result.problem, hint=hint, call_id=context.id)
+        if self._tool.tier is Tier.READ and not self._request.id:  # nothing could ask for it again
+            report.result_digest = jsontext.digest(result.text)
+        else:
+            report.result_json = result.text.decode()
+        await self._report(report, Report.OUTCOME_DONE, context)
+        return result.value
+
+    async def _report(self, report: Report, outcome: "Report.Outcome", context: CallContext, error: str = "") -> None:
+        """The tool has run, so a broker that cannot be told is no reason to keep its result from the caller."""
+        report.outcome = outcome
+        if error:
+            report.error = scrubbed(error, context.secret).encode(errors="replace").decode()[:MAX_PREVIEW_CHARS]
+        if context.notes:
+            notes = results.as_json(context.notes)
+            if len(notes) <= wire.MAX_TEXT_CHARS and not jsontext.too_deep(notes):
+                report.notes_json = scrubbed(notes.decode(), context.secret)
+        try:
+            await self._link.ask("Broker.Report", report)
+        except Denied as refusal:
+            log.warning("the outcome of call %s was not recorded, and stays unknown: %s", context.id, refusal.reason)
+
+
+def _without_secret(error: BaseException, secret: str) -> Exception:
+    """Frameworks show an exception's text to the model."""
+    kind = ToolFailed if isinstance(error, ToolFailed) else RuntimeError
+    return kind(scrubbed(f"{type(error).__name__}: {error}", secret))

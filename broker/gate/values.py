@@ -1,0 +1,173 @@
+"""The plain values that the gate takes and gives, and their form on the wire."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from broker import wire
+from broker.core.amounts import MICROS
+from broker.core.reasons import Reason, Refusal
+from broker.gate.errors import Denied, denied
+from broker.v1 import broker_pb2 as pb
+
+
+class Budget(NamedTuple):
+    steps: int
+    tool_calls: int
+    tokens: int
+    cost_usd: float
+    time: float  # seconds
+
+
+class Handoff(NamedTuple):
+    """What the parent sent; for a root grant, the user's request. `budget` is what was left on arrival."""
+
+    goal: str
+    user: str
+    constraints: Any
+    budget: Budget
+    input: Any
+
+
+class PendingApproval(NamedTuple):
+    id: str
+    agent: str
+    action: str
+
+
+class Status(NamedTuple):
+    remaining: Budget
+    labels: frozenset[str]
+    approvals: list[PendingApproval]  # at or below the grant
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Something that a result says was done: a call to `tool` with at least these `args` and this `result`."""
+
+    text: str = ""
+    tool: str = ""
+    args: Mapping[str, Any] = field(default_factory=dict)
+    result: Any = None
+    verdict: str = "unverified"  # or "verified", or "contradicted": the broker decides
+
+
+class Precheck(NamedTuple):
+    """Never an authorization: budgets, labels and approvals are decided by `call`."""
+
+    refused: bool
+    reason: Reason | None = None
+    detail: str = ""
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+
+
+def to_json(value: Any, what: str, reason: Reason) -> str:
+    """Strict, so that nothing becomes another value on the way: no NaN as null, no bytes as base64."""
+    try:
+        return sendable(_encode(value), what, reason)
+    except RecursionError:
+        raise Denied(Reason.TOO_LARGE, f"{what}: nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise Denied(reason, f"{what}: {error}", hint="Use plain JSON values and finite numbers.") from None
+
+
+def sendable(text: Any, what: str, reason: Reason = Reason.INVALID_REQUEST) -> str:
+    """Models write these, and protobuf takes valid Unicode text only."""
+    try:
+        if not isinstance(text, str):
+            raise Denied(reason, f"{what} must be text")
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        raise Denied(reason, f"{what} is not valid Unicode") from None
+    return text
+
+
+def whole(value: Any, what: str, scale: int = 1) -> int:
+    """An amount in the broker's units, rounded up."""
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal) or not 0 <= float(str(value)) < math.inf:
+        raise Denied(Reason.INVALID_REQUEST, f"{what} must be a number, and not negative")
+    try:
+        return wire.amount(math.ceil(Decimal(str(value)) * scale), what)
+    except Refusal as refusal:
+        raise denied(refusal) from None
+
+
+def cap_message(budget: Mapping[str, Any] | None) -> pb.Budget:
+    cap = pb.Budget()
+    for name, value in (budget or {}).items():
+        if name in ("steps", "tool_calls", "tokens"):
+            setattr(cap, name, whole(value, name))
+        elif name == "cost_usd":
+            cap.cost_micros = whole(value, name, MICROS)
+        elif name == "time":
+            cap.time_ms = _milliseconds(value)
+        else:
+            raise Denied(Reason.INVALID_REQUEST, f"a budget has {', '.join(Budget._fields)}, and no {name!r}")
+    return cap
+
+
+def _milliseconds(time: Any) -> int:
+    if not isinstance(time, str):
+        return whole(time.total_seconds() if hasattr(time, "total_seconds") else time, "time", 1000)
+    from broker.files import parse_duration
+
+    try:
+        return whole(parse_duration(time), "time")
+    except ValueError as error:
+        raise Denied(Reason.INVALID_REQUEST, f"time: {error}") from None
+
+
+def budget_from(message: pb.Budget) -> Budget:
+    return Budget(
+        message.steps, message.tool_calls, message.tokens, message.cost_micros / MICROS, message.time_ms / 1000
+    )
+
+
+def handoff_from(message: pb.Handoff) -> Handoff:
+    constraints, input = from_json(message.constraints_json), from_json(message.input_json)
+    return Handoff(message.goal, message.user, constraints, budget_from(message.budget), input)
+
+
+def claim_message(claim: Claim | Mapping[str, Any] | str) -> pb.Claim:
+    try:
+        claim = Claim(claim) if isinstance(claim, str) else Claim(**claim) if isinstance(claim, Mapping) else claim
+    except TypeError:
+        raise Denied(Reason.INVALID_REQUEST, "a claim has text, tool, args and result") from None
+    return pb.Claim(
+        text=sendable(claim.text, "a claim's text"),
+        tool=sendable(claim.tool, "a claim's tool"),
+        args_json=to_json(claim.args, "a claim's args", Reason.INVALID_REQUEST),
+        result_json=to_json(claim.result, "a claim's result", Reason.INVALID_REQUEST),
+    )
+
+
+def claim_from(message: pb.Claim) -> Claim:
+    args, result = from_json(message.args_json) or {}, from_json(message.result_json)
+    return Claim(message.text, message.tool, args, result, message.verdict)
+
+
+def from_json(text: str) -> Any:
+    return json.loads(text) if text else None
+
+
+def names(items: Iterable[str], what: str) -> list[str]:
+    if isinstance(items, str):  # it would be read letter by letter
+        raise Denied(Reason.INVALID_REQUEST, f"{what} must be a list of names")
+    return [sendable(item, what) for item in items]

@@ -1,0 +1,81 @@
+"""The gRPC listeners. grpcio cannot make client certificates optional, so mTLS and tokens have a port each."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from broker import wire
+from broker.config import split_address
+from broker.errors import InputError
+from broker.rpc.handlers import method_handlers
+from broker.service.runtime import TICK_SECONDS, Service
+from broker.workspace import Workspace
+
+DRAIN_SECONDS = 10
+OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second broker could take half of the traffic unnoticed
+    ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
+    # Connections are renewed, so that one does not outlive the CA that let it in.
+    ("grpc.max_connection_age_ms", 15 * 60_000),
+    ("grpc.max_connection_age_grace_ms", 60_000),
+]
+
+log = logging.getLogger("broker.rpc")
+
+
+def server_credentials(workspace: Workspace, *, by_certificate: bool) -> grpc.ServerCredentials:
+    """The files are read again for each new connection, so certificates rotate without a restart."""
+
+    def current() -> grpc.ServerCertificateConfiguration:
+        tls = workspace.server_tls()
+        return grpc.ssl_server_certificate_configuration(
+            [(tls.key, tls.chain)], tls.client_ca if by_certificate else None
+        )
+
+    def latest() -> grpc.ServerCertificateConfiguration | None:
+        try:
+            return current()
+        except (InputError, OSError) as error:
+            log.error("the certificates in use stay: %s", error)
+            return None
+
+    return grpc.dynamic_ssl_server_credentials(current(), latest, by_certificate)  # type: ignore[arg-type]
+
+
+@asynccontextmanager
+async def listening(service: Service, address: str, *, by_certificate: bool) -> AsyncIterator[str]:
+    """Serve until the block is left, and then drain. Gives the address that was bound."""
+    server, table = grpc.aio.server(options=OPTIONS), method_handlers(service, by_certificate=by_certificate)
+    for name, methods in table.items():
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+        server.add_registered_method_handlers(name, methods)  # type: ignore[attr-defined]
+    reflection.enable_server_reflection([*table, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    health_service = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
+
+    async def publish_health() -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", *table):
+            await health_service.set(name, statuses.SERVING if service.store.healthy else statuses.NOT_SERVING)
+
+    try:
+        if service.workspace.config.tls.enabled:
+            port = server.add_secure_port(address, server_credentials(service.workspace, by_certificate=by_certificate))
+        else:
+            port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise InputError(
+            f"cannot listen on {address}: is another broker running? `listen` in broker.yaml sets it"
+        ) from None
+    await publish_health()
+    service.every(TICK_SECONDS, publish_health)
+    await server.start()
+    try:
+        yield f"{address.removesuffix(str(split_address(address)[1]))}{port}"
+    finally:
+        await health_service.enter_graceful_shutdown()
+        await server.stop(DRAIN_SECONDS)

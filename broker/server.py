@@ -1,0 +1,22 @@
+"""A whole broker: one service, and every listener that the config asks for, on one event loop."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from broker.rpc.server import listening
+from broker.service.runtime import Service
+
+
+@asynccontextmanager
+async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
+    """Gives the addresses that were bound, by listener. Leaving the block drains them."""
+    listen, bound = service.workspace.config.listen, {}
+    async with AsyncExitStack() as stack:
+        if listen.mtls and service.workspace.config.tls.enabled:
+            bound["mtls"] = await stack.enter_async_context(listening(service, listen.mtls, by_certificate=True))
+        if listen.tokens:
+            bound["tokens"] = await stack.enter_async_context(listening(service, listen.tokens, by_certificate=False))
+        try:
+            yield bound
+        finally:
+            service.draining = True

@@ -1,0 +1,34 @@
+"""Every RPC of the contract, joined to the use case that serves it. All edges dispatch through this table."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+
+from broker.service.admin import AdminApi
+from broker.service.agents import AgentApi
+from broker.service.runtime import Service
+from broker.v1 import admin_pb2, broker_pb2
+
+SERVICES: list[tuple[ServiceDescriptor, Callable[[Service], object]]] = [
+    (broker_pb2.DESCRIPTOR.services_by_name["Broker"], AgentApi),
+    (admin_pb2.DESCRIPTOR.services_by_name["Admin"], AdminApi),
+]
+
+
+class Handler(NamedTuple):
+    method: MethodDescriptor
+    for_workloads: bool  # `call` takes an agent's name; otherwise, a Person
+    call: Callable[[Any, Any], Any]
+
+
+def handlers(service: Service) -> dict[str, Handler]:
+    """By short name, such as "Broker.Admit"."""
+    table = {}
+    for descriptor, build in SERVICES:
+        api = build(service)
+        for method in descriptor.methods:
+            call = getattr(api, re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower())
+            table[f"{descriptor.name}.{method.name}"] = Handler(method, descriptor.name == "Broker", call)
+    return table

@@ -1,0 +1,53 @@
+"""The policy in force lives in the store, so every process that shares a store decides by the same one."""
+
+from broker.core.authority import Authority
+from broker.core.ledger import Ledger, Row
+from broker.core.policy import Policy
+from broker.core.reasons import Reason, Refusal
+from broker.core.records import Kind
+from broker.policy import policy_from_document
+
+
+class StoredPolicy(Row, kw_only=True):
+    """Every policy that was ever in force, by digest, for auditors."""
+
+    kind = "policy:"
+    document: str
+
+
+class InForce(Row, kw_only=True):
+    kind = "policy-in-force:"
+    digest: str
+
+
+class Policies:
+    def __init__(self) -> None:
+        self._authority: Authority | None = None
+
+    @property
+    def last_seen(self) -> Policy:
+        """For work outside a transaction, such as authentication. It is at most one tick old."""
+        if self._authority is None:
+            raise _no_policy()
+        return self._authority.policy
+
+    def authority(self, ledger: Ledger) -> Authority:
+        in_force = ledger.get(InForce, "")
+        if in_force is None:
+            raise _no_policy()
+        if self._authority is None or self._authority.policy.digest != in_force.digest:
+            document = ledger.need(StoredPolicy, in_force.digest).document
+            self._authority = Authority(policy_from_document(document.encode()))
+        return self._authority
+
+    def install(self, ledger: Ledger, policy: Policy) -> None:
+        in_force = ledger.get(InForce, "")
+        if in_force is None or in_force.digest != policy.digest:
+            ledger.put(StoredPolicy(id=policy.digest, document=policy.document.decode()))
+            ledger.put(InForce(id="", digest=policy.digest))
+            ledger.record_system(Kind.POLICY_LOADED, {"policy": policy.digest})
+        self._authority = Authority(policy)
+
+
+def _no_policy() -> Refusal:
+    return Refusal(Reason.UNAVAILABLE, "this store has no policy yet: start the broker once")

@@ -1,0 +1,214 @@
+"""A running broker without its edges: the store, the keys, the policy in force and the timers."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from broker.core import endings, refusals
+from broker.core.authority import Authority
+from broker.core.chain import Chain
+from broker.core.ledger import Ledger
+from broker.core.policy import Policy, Secret
+from broker.core.reasons import Reason, Refusal
+from broker.core.state import Timer
+from broker.errors import InputError
+from broker.identity.authenticator import Authenticator
+from broker.identity.grants import GrantClaims, GrantTokens, actor_claim
+from broker.policy import load_policy
+from broker.service.policies import Policies
+from broker.store import Store, open_backend
+from broker.watch import stamp
+from broker.workspace import Workspace
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.25
+TIMERS_AT_ONCE = 64
+MAX_WAIT_MS = 30_000
+
+log = logging.getLogger("broker")
+
+
+class Service:
+    def __init__(self, workspace: Workspace, store: Store) -> None:
+        self.workspace = workspace
+        self.store = store
+        self.policies = Policies()
+        self.authenticator = Authenticator(workspace)
+        self.tokens = GrantTokens(workspace.keyring("grants"))
+        self.draining = False
+        self._background: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def running(
+        cls, workspace: Workspace, policy_path: Path | None, store: Store | None = None
+    ) -> AsyncIterator["Service"]:
+        """With a policy file, put it in force and follow its changes. Without, visit a store and leave its policy be."""
+        loaded = stamp(policy_path)
+        policy = load_policy(policy_path) if policy_path else None
+        service = cls(workspace, store or Store(open_backend(workspace.store_url)))
+        try:
+            if policy and policy_path:
+                await service.install(policy)
+                service.spawn(service._follow_policy(policy_path, loaded))
+                service.every(TICK_SECONDS, service.run_timers)
+            else:
+                await service._visit()
+            yield service
+        finally:
+            await service._stop()
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies.last_seen
+
+    async def install(self, policy: Policy) -> None:
+        await self.store.run(lambda ledger: self.policies.install(ledger, policy))
+
+    def decide(self, decision: Callable[[Ledger, Authority], T]) -> Awaitable[T]:
+        return self.store.run(lambda ledger: decision(ledger, self.policies.authority(ledger)))
+
+    def as_holder(
+        self,
+        agent: str,
+        token: str,
+        action: str,
+        decision: Callable[[Chain], T],
+        *,
+        must_be_open: bool = True,
+        target: str = "",
+        args: str = "",
+    ) -> Awaitable[T]:
+        """Decide under a grant that `agent` must hold. Refusals are recorded, with `target` and `args`."""
+
+        def under_grant(ledger: Ledger) -> T:
+            authority = self.policies.authority(ledger)
+            if isinstance(grant_id, Refusal):
+                refusals.record_without_task(ledger, grant_id, action, agent, None)
+                raise grant_id
+            chain = Chain.load(ledger, authority, grant_id)
+            refusals.require_holder(chain, agent, action)
+            try:
+                if must_be_open:
+                    endings.require_open(chain)
+                return decision(chain)
+            except Refusal as refusal:
+                refusals.record(chain, refusal, action, target, args)
+                raise
+
+        grant_id: str | Refusal
+        try:
+            grant_id = self.tokens.grant_id(token, self.store.clock())
+        except Refusal as refusal:
+            grant_id = refusal
+        return self.store.run(under_grant)
+
+    def claims(self, chain: Chain) -> GrantClaims:
+        """For `tokens.sign`, which is better called after the commit."""
+        task, grant = chain.task, chain.grant
+        return GrantClaims(
+            f"spiffe://{self.workspace.config.trust_domain}/broker",
+            task.user.id,
+            grant.agent,
+            actor_claim(chain.agents),
+            grant.id,
+            task.id,
+            task.id,
+            grant.permissions,
+            grant.issued_at // 1000,
+            -(-task.expires_at // 1000),
+        )
+
+    async def poll(self, look: Callable[[], Awaitable[tuple[T, Sequence[str]]]], wait_ms: int) -> T:
+        """Repeat `look` while it names rows to wait on. Other processes' changes are noticed within half a second."""
+        give_up_at, pause = time.monotonic() + min(wait_ms, MAX_WAIT_MS) / 1000, 0.01
+        while True:
+            answer, keys = await look()
+            left = give_up_at - time.monotonic()
+            if not keys or left <= 0 or self.draining:
+                return answer
+            await self.store.wait_for_change(keys, min(pause, left))
+            pause = min(2 * pause, 0.5)
+
+    def read_secret(self, source: Secret) -> str:
+        value = os.environ.get(source.env, "") if source.env else ""
+        with suppress(OSError, ValueError):
+            value = value or self.workspace.path(source.file).read_text("utf-8-sig").strip()
+        if not value:
+            raise Refusal(Reason.INTERNAL, f"the broker finds no secret in {source.env or source.file}")
+        return value
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run something in the background, until it ends or the service stops."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        async def repeat() -> None:
+            while True:
+                await asyncio.sleep(seconds)
+                try:
+                    await work()
+                except Refusal:
+                    pass  # the store is down or busy, which it has logged
+                except Exception:
+                    log.exception("background work failed")
+
+        self.spawn(repeat())
+
+    async def run_timers(self) -> None:
+        while await self.decide(_expire_due):
+            pass
+
+    async def _visit(self) -> None:
+        try:
+            await self.decide(lambda ledger, authority: None)
+        except Refusal:
+            if not self.store.healthy:
+                raise
+            await self.install(load_policy(self.workspace.policy_path))  # the broker has never run here
+
+    async def _follow_policy(self, path: Path, loaded: object) -> None:
+        seen = loaded
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            before, seen = seen, stamp(path)
+            if seen == loaded or seen != before:  # unchanged, or perhaps still being written
+                continue
+            try:
+                await self.install(await asyncio.to_thread(load_policy, path))
+                log.info("loaded the policy %s", self.policy.digest)
+            except (InputError, OSError) as error:
+                log.error("the policy in force stays: %s", error)
+            except Refusal:
+                continue
+            loaded = seen
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._background.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background work failed", exc_info=error)
+
+    async def _stop(self) -> None:
+        self.draining = True
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self.authenticator.aclose()
+        await self.store.close()
+
+
+def _expire_due(ledger: Ledger, authority: Authority) -> bool:
+    """True if more may be due."""
+    due = [timer for timer in ledger.scan(Timer, limit=TIMERS_AT_ONCE) if timer.at <= ledger.now]
+    for timer in due:
+        endings.expire(Chain.load(ledger, authority, timer.task))
+    return len(due) == TIMERS_AT_ONCE

@@ -1,0 +1,160 @@
+"""SQLite, in WAL mode with every commit synced. Any number of processes on one machine may share the file.
+
+Statements run on the event loop, and only the commit's sync in a thread: sqlite3 gives up the interpreter lock at each
+step, so a thread that ran them all would wait for the busy loop again and again.
+"""
+
+import asyncio
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from broker.core.records import Entry, decode_record
+from broker.errors import InputError
+from broker.identity import private_files
+from broker.store.backend import StoreError
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"A2TB")
+LOCK_WAIT_SECONDS = 3.0
+
+# Step N takes a database from format N to N + 1. A released step never changes.
+MIGRATIONS = [
+    # `state` keeps its rowid: without one, a large value would be read whenever a neighbouring key is looked up.
+    """
+    CREATE TABLE state (key TEXT NOT NULL UNIQUE, value BLOB NOT NULL);
+    CREATE TABLE records (
+        position INTEGER PRIMARY KEY, task TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL, text BLOB,
+        UNIQUE (task, seq)
+    );
+    """,
+]
+
+
+class Sqlite:
+    BEGIN = "BEGIN IMMEDIATE"
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            with private_files.locked(Path(path).parent):  # switching to WAL does not wait for other processes
+                if not os.path.exists(path):
+                    Path(path).touch(0o600)
+                self._db = self._connect()
+                _migrate(self._db, path)
+            self._db.execute("PRAGMA busy_timeout = 0")  # `begin` waits without blocking the loop
+        except sqlite3.Error as error:
+            raise InputError(f"{path}: cannot open the store: {error}") from None
+        self._file = os.stat(path)
+        self._data_version = -1
+        self._sync_thread = ThreadPoolExecutor(1, "broker-commit")
+
+    async def begin(self) -> bool:
+        give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                self._db.execute(self.BEGIN)
+                (version,) = self._db.execute("PRAGMA data_version").fetchone()
+                break
+            except sqlite3.Error as error:
+                busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > give_up_at:
+                    raise StoreError(str(error)) from error
+            await asyncio.sleep(random.uniform(0.0005, 0.003))
+        stale, self._data_version = version != self._data_version, version
+        return bool(stale)
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            row = self._db.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+        return row[0] if row else None
+
+    def read_range(self, after: str, before: str, limit: int | None) -> list[tuple[str, bytes]]:
+        query = "SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+        try:
+            return self._db.execute(query, (after, before, limit or -1)).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+
+    async def commit(self, changes: list[tuple[str, bytes | None]], entries: list[Entry]) -> None:
+        db = self._db
+        try:
+            if not changes:
+                db.execute("COMMIT")
+                return
+            if deleted := [(key,) for key, value in changes if value is None]:
+                db.executemany("DELETE FROM state WHERE key = ?", deleted)
+                changes = [change for change in changes if change[1] is not None]
+            db.executemany(
+                "INSERT INTO state VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value", changes
+            )
+            db.executemany(
+                "INSERT INTO records (task, seq, body, text) VALUES (?, ?, ?, ?)",
+                [(record.task, record.seq, body, text) for record, body, text in entries],
+            )
+            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(str(error)) from error
+
+    def rollback(self) -> None:
+        with suppress(sqlite3.Error):  # a failed write may have rolled back already
+            self._db.rollback()
+
+    async def entries(self, task: str, first: int, limit: int) -> list[Entry]:
+        query = "SELECT body, text FROM records WHERE task = ? AND seq >= ? ORDER BY seq LIMIT ?"
+        rows = await self.query(lambda db: db.execute(query, (task, first, limit)).fetchall())
+        return [Entry(decode_record(body), body, text) for body, text in rows]
+
+    async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run `work` in a thread, on a connection of its own, so that it holds up no decision."""
+
+        def on_own_connection() -> T:
+            try:
+                with closing(self._connect()) as db:
+                    return work(db)
+            except sqlite3.Error as error:
+                raise StoreError(str(error)) from error
+
+        return await asyncio.to_thread(on_own_connection)
+
+    def close(self) -> None:
+        self._sync_thread.shutdown()
+        self._db.close()
+
+    def _sync(self) -> None:
+        self._db.execute("COMMIT")
+        # SQLite goes on writing to a file that was deleted or replaced, and what it writes there is lost.
+        if not os.path.samestat(self._file, os.stat(self.path)):
+            raise StoreError(f"{self.path} was replaced while it was open")
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = Path(self.path).as_uri() + "?mode=rw"
+        db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
+        return db
+
+
+def _migrate(db: sqlite3.Connection, path: str) -> None:
+    (owner,) = db.execute("PRAGMA application_id").fetchone()
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise InputError(f"{path} is another program's database")
+    if version > len(MIGRATIONS):
+        raise InputError(
+            f"{path} has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade the broker"
+        )
+    if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+        raise InputError(f"{path}: this file system cannot hold a write-ahead log; use a local disk")
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
+        db.executescript(f"BEGIN IMMEDIATE; {step} {stamp} COMMIT;")
