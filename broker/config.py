@@ -8,8 +8,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from broker.core.addresses import is_loopback
 from broker.files import FileModel
-from broker.identity.settings import Issuers, is_loopback
+from broker.identity.settings import Issuers
 
 _HOST_NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.IGNORECASE | re.ASCII)
 
@@ -20,6 +21,10 @@ def split_address(address: str) -> tuple[str, int]:
     if not match or int(match[3]) > 65535:
         raise ValueError(f"{address!r} is not host:port, such as 127.0.0.1:7443 or [::1]:7443")
     return match[1] or match[2], int(match[3])
+
+
+def with_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0]}:{port}"
 
 
 def _address(address: str) -> str:

@@ -3,19 +3,24 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from broker.rpc.server import listening
+from broker import web
+from broker.rpc import server as rpc
 from broker.service.runtime import Service
 
 
 @asynccontextmanager
 async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
     """Gives the addresses that were bound, by listener. Leaving the block drains them."""
-    listen, bound = service.workspace.config.listen, {}
+    listen, bound = service.workspace.config.listen, service.addresses
     async with AsyncExitStack() as stack:
         if listen.mtls and service.workspace.config.tls.enabled:
-            bound["mtls"] = await stack.enter_async_context(listening(service, listen.mtls, by_certificate=True))
+            bound["mtls"] = await stack.enter_async_context(rpc.listening(service, listen.mtls, by_certificate=True))
         if listen.tokens:
-            bound["tokens"] = await stack.enter_async_context(listening(service, listen.tokens, by_certificate=False))
+            bound["tokens"] = await stack.enter_async_context(
+                rpc.listening(service, listen.tokens, by_certificate=False)
+            )
+        if listen.http:
+            await stack.enter_async_context(web.listening(service, listen.http))
         try:
             yield bound
         finally:

@@ -65,7 +65,7 @@ def from_error(error: grpc.RpcError) -> Refusal:
     """Whatever went wrong, the answer is no."""
     info = error_details_pb2.ErrorInfo()
     try:
-        details = dict(error.trailing_metadata() or ()).get(DETAILS_TRAILER, b"")
+        details = next((item.value for item in error.trailing_metadata() or () if item.key == DETAILS_TRAILER), b"")
         status = status_pb2.Status.FromString(details)
         if any(detail.Unpack(info) for detail in status.details) and info.domain == DOMAIN:
             reason = Reason.__members__.get(info.reason, Reason.INTERNAL)

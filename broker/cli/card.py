@@ -120,7 +120,7 @@ def _read(source: str, limit: int, networks: list[str] | None) -> bytes:
     from urllib.parse import urlsplit
 
     from broker.cards.sources import read_source
-    from broker.identity.settings import is_loopback
+    from broker.core.addresses import is_loopback
     from broker.outbound.guard import OutboundError
     from broker.outbound.http import GuardedClient
 

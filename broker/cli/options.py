@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,3 +20,10 @@ def seconds(duration: str) -> int:
         return -(-parse_duration(duration) // 1000)
     except ValueError as error:
         raise InputError(f"{duration!r}: {error}") from None
+
+
+def json_value(text: str | bytes, source: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not JSON: {error}") from None

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -31,3 +32,14 @@ def report_error(message: str, as_json: bool, **fields: str) -> None:
     if as_json:
         print_json({"error": message, **fields})
     print("error: " + "\n".join(map(visible, message.split("\n"))), file=sys.stderr)
+
+
+def print_done(message: str, as_json: bool, **fields: Any) -> None:
+    if as_json:
+        print_json(fields)
+    else:
+        print(visible(message))
+
+
+def moment(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S}Z" if milliseconds else "-"

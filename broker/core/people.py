@@ -7,7 +7,7 @@ from broker.core.reasons import Reason, Refusal
 
 def tenant_scope(policy: Policy, person: Person, duty: Duty) -> str | None:
     """The one tenant in which the person has this duty, or None for all. Raises Refusal if they do not have it."""
-    if person.owns_folder and duty != "approver":
+    if person.owns_folder:
         return None
     people = policy.people.get(duty)
     if people is None or people.roles.isdisjoint(person.roles):

@@ -17,4 +17,4 @@ class Person(msgspec.Struct, frozen=True):
     id: str
     roles: tuple[str, ...]
     tenant: str
-    owns_folder: bool = False  # runs the CLI on the working folder: auditor and operator everywhere, never approver
+    owns_folder: bool = False  # runs the CLI on the working folder: may see and operate everything, but not approve

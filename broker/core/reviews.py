@@ -33,6 +33,8 @@ def find(ledger: Ledger, authority: Authority, person: Person, approval_id: str)
 
 def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, edit: str, seen: str, note: str) -> None:
     now = chain.ledger.now
+    if person.owns_folder:
+        raise Refusal(Reason.FORBIDDEN, "a decision needs a named approver: sign in with --token, or --as and --role")
     state = approval.state_at(now)
     if verdict == "approve" and person.id in approval.approved_by and state in ("pending", "approved", "used"):
         return  # a repeat: one person is never two reviewers

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from broker import statuses, wire
-from broker.core.addresses import is_loopback_address
+from broker.core.addresses import is_loopback
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
 from broker.gate.credentials import Credentials
@@ -33,7 +33,7 @@ class Channel:
     ) -> None:
         if not addresses:
             raise InputError("give the broker's address, such as localhost:7443")
-        if not tls and not all(map(is_loopback_address, addresses)):
+        if not tls and not all(is_loopback(address.rpartition(":")[0].strip("[]")) for address in addresses):
             raise InputError("without TLS, the broker's address must be on loopback")
         self._addresses = list(addresses)
         self._credentials = credentials
@@ -53,17 +53,17 @@ class Channel:
     async def call_async(self, method: str, request: Message, seconds: float) -> Any:
         stub, payload, channel = self._prepare(method, request)
         loop = asyncio.get_running_loop()
-        finished = loop.create_future()
+        finished = asyncio.Event()
 
         def wake(_: object) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: finished.done() or finished.set_result(None))
+                loop.call_soon_threadsafe(finished.set)
 
         try:
             call = stub.future(payload, seconds, self._metadata())
             call.add_done_callback(wake)
             try:
-                await finished
+                await finished.wait()
             except asyncio.CancelledError:
                 call.cancel()
                 raise

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from broker.errors import InputError
 from broker.gate.credentials import Credentials
 from broker.gate.link import ANSWER_SECONDS, Link, Transport
 
@@ -49,6 +50,8 @@ class AgentClient(Client):
         from broker.gate.channel import Channel
 
         loaded = credentials if isinstance(credentials, Credentials) else Credentials.load(os.fspath(credentials))
+        if not (loaded.certificate or loaded.token()):
+            raise InputError("an agent's credentials need a certificate with its key, or a token file")
         return cls(Channel(_listed(address), loaded, loaded.token, tls), timeout)
 
 

@@ -29,8 +29,8 @@ class Credentials:
         key: Path | str | None = None,
         token_file: Path | str | None = None,
     ) -> None:
-        if bool(certificate) != bool(key) or not (certificate or token_file):
-            raise InputError("credentials need a certificate with its key, or a token file")
+        if bool(certificate) != bool(key):
+            raise InputError("a certificate and its key go together")
         self.ca_path, self.certificate_path, self.key_path, self.token_path = (
             Path(path).expanduser().absolute() if path else None for path in (ca, certificate, key, token_file)
         )

@@ -1,12 +1,12 @@
 """The `issuers` section of broker.yaml, and the rules that keep one issuer or audience from standing in for another."""
 
-import ipaddress
 from itertools import combinations, permutations
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from broker.core.addresses import is_loopback
 from broker.files import FileModel
 
 Kind = Literal["workloads", "users", "people"]
@@ -15,13 +15,6 @@ LOCAL_AUDIENCES: dict[Kind, str] = {"workloads": "broker", "users": "broker-user
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _ENTRA_HOSTS = ("login.microsoftonline.com", "login.microsoftonline.us", "sts.windows.net")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def key_url(url: str) -> str:

@@ -9,13 +9,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from broker import wire
-from broker.config import split_address
+from broker.config import with_port
 from broker.errors import InputError
 from broker.rpc.handlers import method_handlers
-from broker.service.runtime import TICK_SECONDS, Service
+from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.workspace import Workspace
 
-DRAIN_SECONDS = 10
 OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second broker could take half of the traffic unnoticed
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
@@ -52,7 +51,7 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
     server, table = grpc.aio.server(options=OPTIONS), method_handlers(service, by_certificate=by_certificate)
     for name, methods in table.items():
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
-        server.add_registered_method_handlers(name, methods)  # type: ignore[attr-defined]
+        server.add_registered_method_handlers(name, methods)
     reflection.enable_server_reflection([*table, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
@@ -75,7 +74,7 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
     service.every(TICK_SECONDS, publish_health)
     await server.start()
     try:
-        yield f"{address.removesuffix(str(split_address(address)[1]))}{port}"
+        yield with_port(address, port)
     finally:
         await health_service.enter_graceful_shutdown()
         await server.stop(DRAIN_SECONDS)

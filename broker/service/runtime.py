@@ -28,6 +28,7 @@ from broker.workspace import Workspace
 T = TypeVar("T")
 
 TICK_SECONDS = 0.25
+DRAIN_SECONDS = 10
 TIMERS_AT_ONCE = 64
 MAX_WAIT_MS = 30_000
 
@@ -42,6 +43,7 @@ class Service:
         self.authenticator = Authenticator(workspace)
         self.tokens = GrantTokens(workspace.keyring("grants"))
         self.draining = False
+        self.addresses: dict[str, str] = {}  # of the listeners, as bound; none when embedded
         self._background: set[asyncio.Task[None]] = set()
 
     @classmethod
@@ -49,7 +51,7 @@ class Service:
     async def running(
         cls, workspace: Workspace, policy_path: Path | None, store: Store | None = None
     ) -> AsyncIterator["Service"]:
-        """With a policy file, put it in force and follow its changes. Without, visit a store and leave its policy be."""
+        """With a policy file, put it in force and follow its changes. Without, leave the store's policy be."""
         loaded = stamp(policy_path)
         policy = load_policy(policy_path) if policy_path else None
         service = cls(workspace, store or Store(open_backend(workspace.store_url)))

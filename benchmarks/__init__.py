@@ -1,0 +1,1 @@
+"""Ratios within one run. `python -m benchmarks NAME [--quick] [--json]`."""

@@ -1,0 +1,105 @@
+"""The HTTP listener. Each edge is an ASGI app that is given the whole path, and authenticates its own callers."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any
+
+import uvicorn
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from broker.config import split_address, with_port
+from broker.errors import InputError
+from broker.service.runtime import DRAIN_SECONDS, Service
+
+Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
+
+
+def edges(service: Service) -> dict[str, Edge]:
+    """By the prefix of the paths that each serves. The first that matches wins."""
+    return {"/healthz": _health}
+
+
+def client_certificate(scope: Scope) -> bytes | None:
+    """The PEM certificate that TLS verified against the workloads' CA, if the client sent one."""
+    certificate: bytes | None = scope["state"].get("client_certificate")
+    return certificate
+
+
+@asynccontextmanager
+async def listening(service: Service, address: str) -> AsyncIterator[str]:
+    """Serve until the block is left, and then drain. Gives the address that was bound."""
+    host, port = split_address(address)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"cannot listen on {address}: {error.strerror}. `listen` in broker.yaml sets it") from None
+    async with AsyncExitStack() as stack:
+        stack.enter_context(listener)
+        service.addresses["http"] = with_port(address, listener.getsockname()[1])
+        apps = [(prefix, await stack.enter_async_context(edge(service))) for prefix, edge in edges(service).items()]
+
+        async def route(scope: Scope, receive: Receive, send: Send) -> None:
+            app = next((app for prefix, app in apps if scope["path"].startswith(prefix)), _NOT_FOUND)
+            await app(scope, receive, send)
+
+        config = uvicorn.Config(
+            route,
+            http=_WithClientCertificate,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        config.load()
+        if service.workspace.config.tls.enabled:
+            config.ssl = _tls(service)
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield service.addresses["http"]
+        finally:
+            server.should_exit = True
+            await serving
+
+
+_NOT_FOUND = PlainTextResponse("Not found", 404)
+
+
+@asynccontextmanager
+async def _health(service: Service) -> AsyncIterator[ASGIApp]:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        ready = service.store.healthy and not service.draining
+        await PlainTextResponse("ok" if ready else "unavailable", 200 if ready else 503)(scope, receive, send)
+
+    yield app
+
+
+def _tls(service: Service) -> ssl.SSLContext:
+    tls, context = service.workspace.server_tls(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.chain_path, tls.key_path)
+    context.load_verify_locations(cadata=tls.client_ca.decode())
+    context.verify_mode = ssl.CERT_OPTIONAL
+    return context
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `broker serve` handles them, for every listener
+
+
+class _WithClientCertificate(HttpToolsProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        tls = transport.get_extra_info("ssl_object")
+        if der := tls and tls.getpeercert(binary_form=True):
+            self.app_state = {"client_certificate": ssl.DER_cert_to_PEM_cert(der).encode()}
