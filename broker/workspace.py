@@ -86,9 +86,12 @@ class Workspace:
     def store_url(self) -> str:
         return self.config.store if "://" in self.config.store else str(self.path(self.config.store))
 
+    def keyring_path(self, name: str) -> Path:
+        return self.folder / "keys" / f"{name}.json"
+
     def keyring(self, name: str) -> Keyring:
         if name not in self._keyrings:
-            self._keyrings[name] = Keyring(self.folder / "keys" / f"{name}.json")
+            self._keyrings[name] = Keyring(self.keyring_path(name))
         return self._keyrings[name]
 
     def secret(self, name: str) -> bytes:
@@ -121,29 +124,42 @@ class Workspace:
 
         return self.path(tls.ca or certifi.where())
 
+    @property
+    def server_chain_path(self) -> Path:
+        return self.path(self.config.tls.certificate or "tls/server.pem")
+
     def server_tls(self, *, renew: bool = False) -> "ServerTls":
         """What to serve with, read afresh. A certificate from the local CA is renewed first if it is due."""
         from broker.identity.server_tls import ServerTls, keep_current
 
         tls = self.config.tls
-        if tls.key and tls.certificate:
-            key_path, chain_path = self.path(tls.key), self.path(tls.certificate)
+        key_path = chain_path = self.server_chain_path
+        if tls.key:
+            key_path = self.path(tls.key)
         else:
-            key_path = chain_path = self.folder / "tls" / "server.pem"
             keep_current(chain_path, self.authority, tls.server_names, force=renew)
         client_ca_path = self.path(tls.client_ca) if tls.client_ca else self.authority.roots_path
         return ServerTls.read(key_path, chain_path, client_ca_path, self.ca_path)
 
     def enroll(
-        self, agent: str, jwt: bool = False, *, spiffe_id: str | None = None, lifetime: timedelta = ENROLLED_LIFETIME
+        self,
+        agent: str,
+        jwt: bool = False,
+        *,
+        spiffe_id: str | None = None,
+        lifetime: timedelta = ENROLLED_LIFETIME,
+        renews: bool | None = None,
     ) -> Path:
-        """Write an agent's credentials to agents/NAME, in place of any that are there, and return that folder."""
+        """Write an agent's credentials to agents/NAME, in place of any that are there, and return that folder.
+
+        A running broker renews them there, by default only if they have the usual lifetime.
+        """
         from broker.identity import enrolment
 
-        folder = self.folder / "agents" / spiffe.checked_name(agent)
         spiffe_id = spiffe_id or spiffe.default_id(self.config.trust_domain, agent)
-        (enrolment.write_token if jwt else enrolment.write_certificate)(self, folder, spiffe_id, lifetime)
-        return folder
+        renews = lifetime == ENROLLED_LIFETIME if renews is None else renews
+        terms = enrolment.Enrolment(spiffe_id, jwt, lifetime.total_seconds(), renews)
+        return enrolment.enroll(self, spiffe.checked_name(agent), terms)
 
 
 def _absolute(folder: Path | str) -> Path:

@@ -28,14 +28,20 @@ def enroll(
     csr: Annotated[
         Path | None, typer.Option(help="Certify the key in this request, and print the chain. Writes nothing.")
     ] = None,
-    ttl: Annotated[str, typer.Option(help="How long it lasts, such as 12h.")] = f"{ENROLLED_LIFETIME.days}d",
+    ttl: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Let it end after this time, such as 12h. Otherwise it lasts {ENROLLED_LIFETIME.days}d, and a running broker renews it."
+        ),
+    ] = None,
+    renew: Annotated[bool, typer.Option("--renew", help="With --ttl: have a running broker renew it.")] = False,
     folder: DirOption = DEFAULT_DIR,
     as_json: JsonOption = False,
 ) -> None:
     """Write an agent's credentials to agents/NAME in the working folder, in place of any that are there."""
-    if jwt and csr:
-        raise InputError("give --jwt or --csr, not both")
-    workspace, lasts = Workspace.open(folder), timedelta(seconds=seconds(ttl))
+    if csr and (jwt or renew):
+        raise InputError("--csr goes with neither --jwt nor --renew")
+    workspace, lasts = Workspace.open(folder), timedelta(seconds=seconds(ttl)) if ttl else ENROLLED_LIFETIME
     spiffe_id = spiffe.issuable_id(load_policy(workspace.policy_path), name, workspace.config.trust_domain)
     answer = {"agent": name, "spiffe_id": spiffe_id}
     if csr:
@@ -43,9 +49,9 @@ def enroll(
         answer |= {"certificate": chain, "ca": workspace.ca_path.read_text()}
         text = chain.rstrip()
     else:
-        credentials = workspace.enroll(name, jwt, spiffe_id=spiffe_id, lifetime=lasts)
+        credentials = workspace.enroll(name, jwt, spiffe_id=spiffe_id, lifetime=lasts, renews=renew or not ttl)
         answer["credentials"] = str(credentials)
-        text = f"Enrolled {spiffe_id} for {ttl}.\nGive that agent, and no other, the folder {credentials}"
+        text = f"Enrolled {spiffe_id}.\nGive that agent, and no other, the folder {credentials}"
     if as_json:
         print_json(answer)
     else:

@@ -98,6 +98,30 @@ class Authority:
         names = [*host_names(hosts), x509.UniformResourceIdentifier(f"{self._domain.value}/broker")]
         return self._issue("broker", public, names, ExtendedKeyUsageOID.SERVER_AUTH, lifetime)
 
+    def roots(self) -> list[x509.Certificate]:
+        """Those that are trusted, oldest first."""
+        return pem.certificates(self.roots_path.read_bytes(), self.roots_path)
+
+    def rotate(self) -> None:
+        """Sign with a new key from now on. The old key vouches for it, so whoever has only the old root trusts it."""
+        with private_files.locked(self._path.parent):
+            old_key, old_root, links = self._signer()
+            key, root = self._new_root()
+            until = old_root.not_valid_after_utc
+            if until > datetime.now(UTC):
+                links.insert(
+                    0, _certify(root.subject, key.public_key(), [self._domain], None, until, old_root.subject, old_key)
+                )
+            private_files.write(self.roots_path, pem.encode_certificates(*self.roots(), root))
+            private_files.write(self._path, pem.encode_key(key) + pem.encode_certificates(root, *links))
+
+    def retire(self) -> None:
+        """Trust only the root that signs now."""
+        with private_files.locked(self._path.parent):
+            key, root, _ = self._signer()
+            private_files.write(self._path, pem.encode_key(key) + pem.encode_certificates(root))
+            private_files.write(self.roots_path, pem.encode_certificates(root))
+
     def _issue(
         self,
         unit: str,

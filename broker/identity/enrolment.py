@@ -1,9 +1,16 @@
-"""Writes the credentials of agents."""
+"""Writes and renews the credentials of agents.
 
+What was issued is noted apart from the agent's own folder. The agent may be able to write there, so a renewal reads
+nothing from it.
+"""
+
+import time
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -15,19 +22,60 @@ from broker.identity.authority import new_key
 if TYPE_CHECKING:
     from broker.workspace import Workspace
 
-
-def write_certificate(workspace: "Workspace", folder: Path, spiffe_id: str, lifetime: timedelta) -> None:
-    _require_certificates(workspace)
-    key = new_key()
-    chain = workspace.authority.workload_chain(key.public_key(), spiffe_id, lifetime)
-    _write(workspace, folder, {layout.KEY: pem.encode_key(key), layout.CERTIFICATE: chain})
+REGISTER = "keys/enrolled"
 
 
-def write_token(workspace: "Workspace", folder: Path, spiffe_id: str, lifetime: timedelta) -> None:
-    if "workloads" not in workspace.config.issuers.local:
-        raise InputError("this broker would refuse the token: issuers.local does not list workloads")
-    token = workspace.issuer.workload_token(folder.name, int(lifetime.total_seconds()), spiffe_id)
-    _write(workspace, folder, {layout.TOKEN: token.encode()})
+class Enrolment(msgspec.Struct, frozen=True):
+    spiffe_id: str
+    jwt: bool
+    lifetime_seconds: float
+    renews: bool
+    issued: float = 0
+
+    @property
+    def expires(self) -> float:
+        return self.issued + self.lifetime_seconds
+
+    @property
+    def due(self) -> bool:
+        return self.renews and time.time() >= self.expires - self.lifetime_seconds / 3
+
+
+def enroll(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
+    with private_files.locked(workspace.folder / "agents"):
+        return _issue(workspace, agent, terms)
+
+
+def enrolled(workspace: "Workspace") -> dict[str, Enrolment]:
+    """By agent. Deleting an agent's folder ends its enrolment."""
+    found = {}
+    for path in sorted((workspace.folder / REGISTER).glob("*.json")):
+        if (workspace.folder / "agents" / path.stem).is_dir():
+            try:
+                found[path.stem] = msgspec.json.decode(path.read_bytes(), type=Enrolment)
+            except ValueError:
+                raise InputError(f"{path} is damaged: run `broker agent enroll {path.stem}`") from None
+    return found
+
+
+def renew(workspace: "Workspace", wanted: Callable[[str, Enrolment], bool]) -> list[str]:
+    """Issue the wanted credentials again, and name their agents. Those that do not renew keep their expiry."""
+
+    def chosen() -> dict[str, Enrolment]:
+        return {
+            agent: terms
+            for agent, terms in enrolled(workspace).items()
+            if (terms.renews or terms.expires > time.time()) and _can_issue(workspace, terms) and wanted(agent, terms)
+        }
+
+    if not chosen():
+        return []
+    with private_files.locked(workspace.folder / "agents"):
+        renewed = chosen()  # another broker may have been quicker
+        for agent, terms in renewed.items():
+            left = terms.lifetime_seconds if terms.renews else terms.expires - time.time()
+            _issue(workspace, agent, msgspec.structs.replace(terms, lifetime_seconds=left))
+    return list(renewed)
 
 
 def sign_request(workspace: "Workspace", path: Path, spiffe_id: str, lifetime: timedelta) -> bytes:
@@ -55,11 +103,28 @@ def _require_certificates(workspace: "Workspace") -> None:
         raise InputError("workload certificates come from tls.client_ca: get one from that CA, or enroll with --jwt")
 
 
-def _write(workspace: "Workspace", folder: Path, contents: dict[str, bytes]) -> None:
-    if workspace.config.tls.enabled:
-        contents = {layout.CA: workspace.ca_path.read_bytes(), **contents}
-    with private_files.locked(folder.parent):
-        for name, content in contents.items():
-            private_files.write(folder / name, content)
-        for name in {layout.CA, layout.CERTIFICATE, layout.KEY, layout.TOKEN} - set(contents):
-            (folder / name).unlink(missing_ok=True)
+def _can_issue(workspace: "Workspace", terms: Enrolment) -> bool:
+    config = workspace.config
+    return "workloads" in config.issuers.local if terms.jwt else config.tls.enabled and not config.tls.client_ca
+
+
+def _issue(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
+    terms = msgspec.structs.replace(terms, issued=time.time())
+    contents = {layout.CA: workspace.ca_path.read_bytes()} if workspace.config.tls.enabled else {}
+    if terms.jwt:
+        if not _can_issue(workspace, terms):
+            raise InputError("this broker would refuse the token: issuers.local does not list workloads")
+        token = workspace.issuer.workload_token(agent, round(terms.lifetime_seconds), terms.spiffe_id)
+        contents[layout.TOKEN] = token.encode()
+    else:
+        _require_certificates(workspace)
+        key, lifetime = new_key(), timedelta(seconds=terms.lifetime_seconds)
+        contents[layout.KEY] = pem.encode_key(key)
+        contents[layout.CERTIFICATE] = workspace.authority.workload_chain(key.public_key(), terms.spiffe_id, lifetime)
+    folder = workspace.folder / "agents" / agent
+    for name, content in contents.items():
+        private_files.write(folder / name, content)
+    for name in {layout.CA, layout.CERTIFICATE, layout.KEY, layout.TOKEN} - set(contents):
+        (folder / name).unlink(missing_ok=True)
+    private_files.write(workspace.folder / REGISTER / f"{agent}.json", msgspec.json.encode(terms))
+    return folder

@@ -72,15 +72,11 @@ class Keyring:
             self._save([*kept, new])
         return new.kid
 
-    def revoke(self, kid: str) -> None:
-        """Forget a key: nothing that it signed verifies any longer."""
+    def retire(self) -> None:
+        """Forget the keys before the one that signs: nothing that they signed verifies any longer."""
         with private_files.locked(self.path.parent):
             keys = self.stored()
-            if kid not in self._public:
-                raise InputError(f"{self.path.stem} has no key {kid!r}")
-            if kid == self._current[0]:
-                raise InputError(f"{kid} still signs: run `broker keys rotate {self.path.stem}` first")
-            self._save([key for key in keys if key.kid != kid])
+            self._save(keys[list(self._public).index(self._current[0]) :])
 
     def _save(self, keys: list[StoredKey]) -> None:
         private_files.write(self.path, _encode(keys))

@@ -29,13 +29,8 @@ class ServerTls:
         return cls(key, chain, pem.read_bundle(client_ca_path), key_path, chain_path, client_ca_path, ca_path)
 
 
-def is_due(starts: datetime, expires: datetime) -> bool:
-    """A credential is renewed once two thirds of its life are over."""
-    return datetime.now(UTC) >= expires - (expires - starts) / 3
-
-
 def keep_current(path: Path, authority: Authority, hosts: tuple[str, ...], *, force: bool = False) -> None:
-    """Issue the broker's key and chain, as one file, if it is missing, due, or made for other names."""
+    """Issue the broker's key and chain, as one file, if it is missing, two thirds spent, or for other names."""
     if force or not _is_current(path, hosts):
         with private_files.locked(path.parent):
             if force or not _is_current(path, hosts):
@@ -49,5 +44,6 @@ def _is_current(path: Path, hosts: tuple[str, ...]) -> bool:
         leaf = pem.certificates(path.read_bytes(), path)[0]
     except (FileNotFoundError, InputError):
         return False
+    starts, expires = leaf.not_valid_before_utc, leaf.not_valid_after_utc
     named = {name for name in pem.alternative_names(leaf) if not isinstance(name, x509.UniformResourceIdentifier)}
-    return named == set(host_names(hosts)) and not is_due(leaf.not_valid_before_utc, leaf.not_valid_after_utc)
+    return named == set(host_names(hosts)) and datetime.now(UTC) < expires - (expires - starts) / 3

@@ -115,9 +115,7 @@ def test_rotation_keeps_old_keys_and_other_processes_notice(workspace, later):
     there.public(old).verify(key.sign(b"record"), b"record")
     assert [stored.private is None for stored in there.stored()] == [True, False]
 
-    with pytest.raises(InputError, match="still signs"):
-        here.revoke(new)
-    here.revoke(old)
+    here.retire()
     later(2)
     assert there.public(old) is None
 
@@ -125,6 +123,7 @@ def test_rotation_keeps_old_keys_and_other_processes_notice(workspace, later):
 def test_a_delayed_key_verifies_before_it_signs(workspace, later):
     keyring = workspace.keyring("grants")
     old, new = keyring.current[0], keyring.rotate(after_seconds=300)
+    keyring.retire()
     assert (keyring.current[0], list(keyring.public_keys())) == (old, [old, new])
     later(301)
     assert keyring.current[0] == new
