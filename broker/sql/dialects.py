@@ -24,7 +24,7 @@ def _lexer(*, comment: str, string: str, name: str, operators: str = "") -> re.P
     return re.compile(
         rf"\s*+(?:(?P<comment>{comment})|(?P<block>/\*)|(?P<string>{string})|(?P<name>{name})"
         r"|(?P<word>[^\W\d][\w$]*+)"
-        r"|(?P<number>(?>0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?!\w))"
+        r"|(?P<number>(?:0[xX][0-9a-fA-F]++|(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)(?!\w))"
         rf"|(?P<symbol>{'|'.join(map(re.escape, sorted(symbols, key=len, reverse=True)))})"
         r"|(?P<end>\Z)|(?P<other>.))",
         re.DOTALL,

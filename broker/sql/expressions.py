@@ -14,7 +14,7 @@ from broker.sql.vocabulary import AGGREGATES, UNITS, words
 _PLAIN_NODES = words("""
     literal null boolean paren tuple and or not eq neq gt gte lt lte nullsafeeq nullsafeneq is in between like ilike
     similarto escape overlaps any all exists add sub mul div mod neg case if cast trycast datatype interval
-    intervalspan var attimezone extract substring trim strposition overlay array struct bracket slice unnest kwarg
+    intervalspan var attimezone extract substring trim strposition overlay array bracket slice unnest kwarg
     currentdate currenttime currenttimestamp localtime localtimestamp distinct order ordered limit fetch limitoptions
     offset where having qualify group rollup cube groupingsets window windowspec filter withingroup ignorenulls
     respectnulls
@@ -71,9 +71,9 @@ class ExpressionChecker(ABC):
             elif isinstance(node, exp.Dot) and self.dialect.name in ("bigquery", "snowflake"):
                 self._field(node.expression)
                 pending.append(node.this)
-            elif isinstance(node, exp.PropertyEQ) and isinstance(node.parent, exp.Struct):
-                self._fields.add(self.name(node.this))
-                pending.append(node.expression)
+            elif isinstance(node, exp.Alias) and self._is_struct(node.parent):
+                self._fields.add(self.name(node.args["alias"]))
+                pending.append(node.this)
             elif isinstance(node, exp.Star):
                 self.refuse(STAR_REASON)
             elif node.key not in _PLAIN or (isinstance(node, exp.In) and node.args.get("field")):
@@ -85,6 +85,9 @@ class ExpressionChecker(ABC):
                 self._aggregated([node.this, node.expression], scope)
             else:
                 pending.extend(node.iter_expressions(reverse=True))
+
+    def _is_struct(self, node: exp.Expr | None) -> bool:
+        return isinstance(node, exp.Anonymous) and self.outline.token(node).word == "STRUCT"
 
     def _unsupported(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Dot):  # in PostgreSQL, (value).name can call any function

@@ -21,14 +21,18 @@ _MAX_NODES = 12_000  # counts those built and dropped, so it also bounds sqlglot
 TYPE_WORDS = words("precision varying integer int with without time zone")
 _WRITES = words("insert update delete merge into share lock")
 _CASTS = words("cast try_cast safe_cast")
-_NOT_NAMES_AFTER_AS = words("select with not materialized struct")
+_NOT_NAMES_AFTER_AS = words("not materialized struct")
 # Precedence and meaning are the engine's business. The guard needs only to find the operands.
 _STAND_INS = {
-    **dict.fromkeys(words("^ # -> ->> #> #>> << >> & | || div mod"), "/"),
+    **dict.fromkeys(words("% ^ # -> ->> #> #>> << >> & | || div mod"), "/"),
     **dict.fromkeys(words("@> <@ && @@ ? ?| ?& ~* !~ !~* ~~ ~~* !~~ !~~* <=> == xor"), "="),
     **dict.fromkeys(words("glob regexp rlike"), "LIKE"),
     **dict.fromkeys(words("! binary"), "-"),
-    "MINUS": "EXCEPT",
+    # sqlglot tries to read these as types first, which takes exponential time where they nest.
+    **dict.fromkeys(words("union intersect minus"), "EXCEPT"),
+    "ARRAY": "x",
+    "STRUCT": "VALUE",
+    "RANGE": "ROWS",
     "SEPARATOR": ",",
 }
 _GENERIC = sqlglot.Dialect.get_or_raise(None)
@@ -95,7 +99,7 @@ class Outline:
         token, dialect = self.tokens[index], self.dialect
         word, end = token.word, index + 1
         if token.kind == "string":
-            return "'1'", end
+            return "x" if self._is_string_alias(index) else "'1'", end
         if token.kind == "number":
             return token.text if token.text.isdecimal() and len(token.text) < 20 else "1.0", end
         if word == "::":
@@ -127,10 +131,10 @@ class Outline:
         if word == "INTERVAL" and after.kind == "string":
             return "'1'", self._vouch(index, self._units_end(index + 2))
         if after.word == "(" and word in self.functions and not self._modifies_star(index):
-            if word not in SPECIAL_CALLS and word != "UNNEST":
+            if word not in SPECIAL_CALLS and (word, dialect.name) != ("UNNEST", "bigquery"):
                 return "x", end
             token.is_call = True
-            return word if word != "UNNEST" or dialect.name == "bigquery" else "x", self._vouch(index, end)
+            return word, self._vouch(index, end)
         return self._keyword(index, caller)
 
     def _keyword(self, index: int, caller: str) -> tuple[str, int]:
@@ -151,9 +155,18 @@ class Outline:
             return "NULL", end
         if word == "EXCLUDE" and before.word == "*":
             return "EXCEPT", end
-        if word in UNITS and after.word == "(":
-            return "x", end
+        if word in UNITS and before.word != "AT":
+            return "x" if after.word == "(" else "DAY", end
+        if word == "UNKNOWN":
+            return "TRUE" if before.word in ("IS", "NOT") else "x", end
+        if word == "ARRAY" and after.word == "[":
+            return "", end
         return _STAND_INS.get(word, word), end
+
+    def _is_string_alias(self, index: int) -> bool:
+        before = self._at(index - 1)
+        follows_value = before.word in ("AS", ")", "END") or before.kind == "number" or before.out is None
+        return follows_value and self.dialect.name in ("sqlite", "mysql")
 
     def _modifies_star(self, index: int) -> bool:
         """Whether this is the REPLACE of `* REPLACE (...)` rather than the function."""

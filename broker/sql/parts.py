@@ -9,7 +9,7 @@ _ENDINGS = {"with_", "order", "limit", "offset"}
 _PARTS: dict[type[exp.Expr], set[str]] = {
     exp.Select: {"kind", "distinct", "expressions", "from_", "joins", "where", "group", "having", "windows", "qualify"}
     | _ENDINGS,
-    **{kind: {"this", "expression", "distinct"} | _ENDINGS for kind in (exp.Union, exp.Intersect, exp.Except)},
+    exp.Except: {"this", "expression", "distinct"} | _ENDINGS,  # the outline's word for every set operation
     exp.Subquery: {"this", "alias", "joins", "pivots"} | _ENDINGS,
     exp.With: {"expressions", "recursive"},
     exp.CTE: {"this", "alias", "materialized"},

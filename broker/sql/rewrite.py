@@ -68,8 +68,8 @@ def keep_output_names(tokens: list[Token], sql: str, dialect: Dialect) -> None:
 
 def _name_item(item: list[Token], sql: str, dialect: Dialect) -> None:
     bare = [token for token in item if token.word not in ("(", ")")]
-    is_column = not any(token.is_call for token in bare) and all(token.word == "." for token in bare[1::2])
-    if not item or item[-1].is_alias or is_column:
+    computed = any(token.is_call or (token.kind == "word" and token.out == token.word != "NULL") for token in bare)
+    if not item or item[-1].is_alias or (not computed and all(token.word == "." for token in bare[1::2])):
         return
     name = sql[item[0].start : item[-1].start + len(item[-1].text)]
     if dialect.name == "mysql":

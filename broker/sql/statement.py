@@ -27,7 +27,7 @@ def one_query(tokens: list[Token], dialect: Dialect) -> list[Token]:
         raise Rejected(f"the query has more than {MAX_SELECTS} SELECTs or {MAX_JOINS} joins")
     _measure_depth(tokens)
     if dialect.name == "bigquery":
-        tokens = [part for token in tokens for part in _split_path(token)]
+        tokens = [part for token in _join_dashes(tokens) for part in _split_path(token)]
     return tokens
 
 
@@ -59,6 +59,27 @@ def _measure_depth(tokens: list[Token]) -> None:
             raise Rejected(f"the query is nested more than {MAX_DEPTH} deep")
     if depth:
         raise Rejected("the brackets do not match")
+
+
+def _join_dashes(tokens: list[Token]) -> list[Token]:
+    """BigQuery takes `FROM my-project.sales.orders` without quotes."""
+    joined: list[Token] = []
+    for token in tokens:
+        if len(joined) > 3 and joined[-3].word in ("FROM", "JOIN") and joined[-1].word == "-":
+            head, dash = joined[-2:]
+            start = head.start + len(head.text.strip("`"))
+            is_part = token.kind in ("word", "number") and (dash.start, token.start) == (start, start + 1)
+            if is_part and head.kind in ("word", "name") and _lists_tables(joined):
+                name = f"`{head.text.strip('`')}-{token.text}`"
+                joined[-2:] = [Token("name", name, "", head.start, None, head.depth)]
+                continue
+        joined.append(token)
+    return joined
+
+
+def _lists_tables(before: list[Token]) -> bool:
+    """False for the FROM of `EXTRACT(DAY FROM a-1)` and of `IS DISTINCT FROM a-1`."""
+    return before[-4].word != "DISTINCT" and [token.word for token in before[-6:-4]] != ["EXTRACT", "("]
 
 
 def _split_path(token: Token) -> list[Token]:

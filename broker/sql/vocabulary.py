@@ -14,7 +14,8 @@ UNITS = words("""
     microseconds milliseconds nanoseconds seconds minutes hours days weeks months quarters years
     epoch dow doy isodow isoyear isoweek julian timezone timezone_hour timezone_minute date time datetime
     dayofweek dayofweekiso dayofmonth dayofyear weekday weekofyear weekiso yearofweek yearofweekiso
-    epoch_second epoch_millisecond year_month day_hour day_minute day_second hour_minute hour_second minute_second
+    epoch_second epoch_millisecond epoch_microsecond epoch_nanosecond
+    year_month day_hour day_minute day_second hour_minute hour_second minute_second
     yy yyyy qtr mm mon wk dd hh mi ss ms monday tuesday wednesday thursday friday saturday sunday
 """)
 
@@ -28,7 +29,7 @@ KEYWORDS = words("""
 """)
 
 # Calls with keywords among their arguments.
-SPECIAL_CALLS = words("cast try_cast safe_cast extract substring trim position overlay array struct")
+SPECIAL_CALLS = words("cast try_cast safe_cast extract substring trim position overlay")
 
 AGGREGATES = words("""
     count sum avg min max array_agg string_agg bool_and bool_or every bit_and bit_or bit_xor any_value mode
@@ -62,10 +63,11 @@ POSTGRES_FUNCTIONS = _SERVER_FUNCTIONS | AGGREGATES | words("""
     json_extract_path_text jsonb_extract_path_text json_array_elements jsonb_array_elements json_array_elements_text
     jsonb_array_elements_text json_each jsonb_each json_each_text jsonb_each_text json_object_keys jsonb_object_keys
     jsonb_pretty jsonb_strip_nulls jsonb_path_exists jsonb_path_query jsonb_path_query_first jsonb_path_query_array
-    to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank
+    asinh acosh atanh sind cosd tand min_scale array_dims array_ndims array_fill trim_array json_strip_nulls
+    json_object jsonb_object jsonb_set jsonb_exists lower_inc upper_inc lower_inf upper_inf to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank
 """)  # fmt: skip
 POSTGRES_TYPES = words("""
-    smallint int integer bigint int2 int4 int8 numeric decimal real float float4 float8 double money boolean bool
+    smallint int integer bigint int2 int4 int8 numeric decimal dec real float float4 float8 double money boolean bool
     text varchar char character bpchar date time timetz timestamp timestamptz interval json jsonb uuid bytea bit
     inet cidr daterange tsrange tstzrange int4range int8range numrange
 """)
@@ -90,11 +92,20 @@ MYSQL_FUNCTIONS = _SERVER_FUNCTIONS | words("""
     datediff timediff timestampadd timestampdiff period_add period_diff date_format time_format str_to_date makedate
     maketime from_days to_days to_seconds from_unixtime unix_timestamp sec_to_time time_to_sec convert_tz
     json_extract json_unquote json_object json_array json_arrayagg json_objectagg json_length json_contains
-    json_keys json_type json_valid json_overlaps
+    json_keys json_value json_search to_base64 from_base64 unhex bin bit_count bit_length ord
+    json_type json_valid json_overlaps
 """)  # fmt: skip
-MYSQL_TYPES = words("signed unsigned decimal float double real char nchar binary date time datetime year json")
+MYSQL_TYPES = words(
+    "signed unsigned decimal float double real char nchar binary date time datetime timestamp year json"
+)
 
-BIGQUERY_FUNCTIONS = _SERVER_FUNCTIONS | words("""
+_GEOGRAPHY = words("""
+    st_distance st_dwithin st_within st_contains st_covers st_coveredby st_intersects st_disjoint st_intersection
+    st_union st_union_agg st_difference st_centroid st_buffer st_area st_length st_perimeter st_x st_y st_makeline
+    st_makepolygon st_geohash st_astext st_asgeojson st_geogfromtext st_geogfromwkb
+""")
+
+BIGQUERY_FUNCTIONS = _SERVER_FUNCTIONS | _GEOGRAPHY | words("""
     safe_cast array struct unnest if ifnull countif logical_and logical_or array_agg array_concat_agg string_agg max_by
     min_by bit_and bit_or bit_xor corr covar_pop covar_samp percentile_cont percentile_disc approx_count_distinct
     approx_quantiles approx_top_count approx_top_sum safe_divide safe_add safe_subtract safe_multiply ieee_divide div
@@ -108,14 +119,15 @@ BIGQUERY_FUNCTIONS = _SERVER_FUNCTIONS | words("""
     generate_array generate_date_array generate_timestamp_array array_length array_concat array_reverse array_to_string
     offset safe_offset ordinal safe_ordinal json_extract json_extract_scalar json_extract_array json_query json_value
     json_query_array json_value_array parse_json to_json to_json_string net.host net.reg_domain
-    st_geogpoint st_distance st_dwithin st_within st_contains st_intersects st_area st_x st_y st_astext st_geogfromtext
+    json_extract_string_array json_type st_geogpoint st_geogfromgeojson date_bucket datetime_bucket timestamp_bucket
+    normalize unicode from_hex from_base64 sha1 bit_count cosine_distance euclidean_distance int64 float64 bool
 """)  # fmt: skip
 BIGQUERY_TYPES = words("""
     int64 int integer smallint bigint float64 numeric decimal bignumeric bigdecimal bool boolean string bytes
     date time datetime timestamp interval json
 """)
 
-SNOWFLAKE_FUNCTIONS = _SERVER_FUNCTIONS | words("""
+SNOWFLAKE_FUNCTIONS = _SERVER_FUNCTIONS | _GEOGRAPHY | words("""
     try_cast position iff ifnull nvl nvl2 decode zeroifnull nullifzero equal_null div0 div0null count_if listagg
     array_agg array_unique_agg object_agg median mode max_by min_by booland_agg boolor_agg kurtosis skew corr covar_pop
     covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy
@@ -130,7 +142,11 @@ SNOWFLAKE_FUNCTIONS = _SERVER_FUNCTIONS | words("""
     to_double to_boolean to_variant to_json try_to_date try_to_timestamp try_to_number try_to_decimal try_to_double
     parse_json try_parse_json get get_path typeof object_construct object_keys array_construct array_size
     array_contains array_distinct array_slice array_to_string flatten split_to_table generator
-    st_makepoint st_point st_distance st_dwithin st_within st_contains st_intersects st_area st_x st_y to_geography
+    try_to_time try_to_boolean try_to_timestamp_ntz try_to_timestamp_ltz try_to_timestamp_tz to_numeric to_array
+    array_cat array_append array_compact array_position array_sort array_intersection arrays_overlap array_union_agg
+    array_generate_range strtok_to_array json_extract_path_text greatest_ignore_nulls least_ignore_nulls variance_pop
+    variance_samp approx_top_k grouping_id yearofweek yearofweekiso jarowinkler_similarity
+    bitand bitor bitxor sinh cosh tanh st_makepoint st_point st_geographyfromwkb st_geographyfromwkt to_geography
 """)  # fmt: skip
 SNOWFLAKE_TYPES = words("""
     number numeric decimal int integer smallint bigint float double real boolean varchar char character string text
