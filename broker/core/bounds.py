@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from broker.core import commands, globs
 from broker.core.addresses import absolute_path, host_matches, is_under, parse_email, url_host
 
 Scalar = str | bool | int | float
@@ -21,6 +22,7 @@ class Bound(NamedTuple):
     test: Callable[[Any], Test]  # prepares a setting, once, for testing values
     meet: Callable[[Any, Any], Any]  # the setting that allows what both allow; () if that is nothing
     within: Callable[[Any, Any], bool]  # the first setting allows nothing that the second refuses
+    whole_list: bool = False  # it tests a list as one value, and not each item
 
 
 def is_number(value: Any) -> bool:
@@ -95,6 +97,18 @@ def _nested_roots(a: tuple[str, ...], b: tuple[str, ...]) -> tuple[str, ...]:
     return roots if a and b and all(is_under(roots[-1], root) for root in roots) else ()
 
 
+def outside_patterns(exceptions: tuple[tuple[str, str], ...], resolve: Callable[[str], str] = str) -> Test:
+    """Each exception is a root, and a pattern below it."""
+    roots = {root: [pattern for same, pattern in exceptions if same == root] for root, _ in exceptions}
+    starts = [(resolve(root).rstrip("/"), globs.start(patterns)) for root, patterns in roots.items()]
+    return lambda value: (
+        isinstance(value, str)
+        and not any(
+            value.startswith(f"{root}/") and globs.covers(start, value.removeprefix(root)) for root, start in starts
+        )
+    )
+
+
 BOUNDS = {
     "one_of": Bound(_one_of, _common_values, lambda a, b: _typed(a) <= _typed(b)),
     "min": Bound(lambda least: lambda value: is_number(value) and value >= least, max, lambda a, b: a >= b),
@@ -106,4 +120,6 @@ BOUNDS = {
     "email_domains": _hosts(_email_domain),
     "url_hosts": _hosts(url_host),
     "path_under": Bound(_path_under, _nested_roots, lambda a, b: not a or (bool(b) and set(a) >= set(b))),
+    "path_except": Bound(outside_patterns, lambda a, b: tuple(sorted({*a, *b})), lambda a, b: set(a) >= set(b)),
+    "commands": Bound(commands.test, commands.meet, commands.within, whole_list=True),
 }

@@ -8,7 +8,7 @@ import msgspec
 from broker.core import approvals, budget, jsontext, labels, loops, proposals, rates, tallies
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
-from broker.core.policy import Secret, Tier
+from broker.core.policy import Secret, Tier, Tool
 from broker.core.proposals import Assessment, Proposal
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
@@ -58,7 +58,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
     approval = approvals.standing(chain, asked.fingerprint, current_labels, tool.approval)
     if approval and approval.edit and approval.state == "approved":
         proposal = proposals.propose(chain, tool.name, proposals.parse_arguments(approval.edit))
-        call_id = _call_id(chain, request, proposal) if tool.tier is not Tier.READ else asked_id
+        call_id = asked_id if _runs_each_time(tool) else _call_id(chain, request, proposal)
         if call_id != asked_id and (repeat := _repeat(chain, request, proposal, call_id, read_secret)):
             return repeat
     # 5. Rules, limits, budget and flow; then the person, if one is needed.
@@ -97,10 +97,14 @@ def argument_digests(chain: Chain, args: dict[str, Any]) -> list[str]:
     return [jsontext.fingerprint((chain.task.salt, *argument))[:16] for argument in args.items()]
 
 
+def _runs_each_time(tool: Tool) -> bool:
+    return tool.tier is Tier.READ or tool.repeatable
+
+
 def _call_id(chain: Chain, request: CallRequest, proposal: Proposal) -> str:
     if request.id:
         return chain.row_id("id", chain.grant.id, request.id)
-    if proposal.tool.tier is Tier.READ:
+    if _runs_each_time(proposal.tool):
         return chain.row_id("attempt", chain.grant.id, request.attempt or chain.ledger.random())
     return chain.row_id("effect", proposal.fingerprint)
 

@@ -24,7 +24,7 @@ from broker.core.arguments import (
     rewrite,
     values_at,
 )
-from broker.core.bounds import BOUNDS, Scalar, Test
+from broker.core.bounds import BOUNDS, Scalar, Test, outside_patterns
 
 __all__ = ["ArgumentLimits", "Limit", "values_at"]
 
@@ -43,6 +43,8 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     email_domains: tuple[str, ...] | None = None
     url_hosts: tuple[str, ...] | None = None
     path_under: tuple[str, ...] | None = None  # nested roots, outermost first
+    path_except: tuple[tuple[str, str], ...] | None = None  # one of those roots, and a pattern below it
+    commands: tuple[tuple[str, ...], ...] | None = None
     max_items: int | None = None
     optional: bool = False
 
@@ -66,7 +68,10 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
                 return "max_items"
             if not items and self.bounds and not self.optional:
                 return "required"  # or an empty list would pass every bound
-            return next((kind for kind, test in self._tests if not all(map(test, items))), None)
+            for kind, test in self._tests if items else ():
+                if not (test(value) if BOUNDS[kind].whole_list else all(map(test, items))):
+                    return kind
+            return None
         if self.max_items is not None:
             return "max_items"
         for kind, test in self._tests:
@@ -103,6 +108,8 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         if self.path_under:
             plain["path_under"] = self.path_under[-1]
+        if self.path_except:
+            plain["path_except"] = [posixpath.join(*exception) for exception in self.path_except]
         if self.pattern and len(self.pattern) == 1:
             plain["pattern"] = self.pattern[0]
         return plain
@@ -165,9 +172,10 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
         """The first argument whose path leaves one of its roots once symbolic links are followed."""
         for name, roots in self.paths.items():
             real_roots = [resolve(root) for root in roots]
+            is_free = outside_patterns(self.by_name[name].path_except or (), resolve)
             for path in values_at(args, name):
                 real = resolve(posixpath.join(roots[-1], path))
-                if not all(is_under(real, root) for root in real_roots):
+                if not (all(is_under(real, root) for root in real_roots) and is_free(real)):
                     return name
         return None
 

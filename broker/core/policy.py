@@ -7,6 +7,7 @@ import msgspec
 
 from broker.core.amounts import MICROS, Amounts, Cap
 from broker.core.limits import ArgumentLimits
+from broker.core.mcp import Sandboxed, Served, Server
 from broker.core.remote import Remote
 from broker.core.remote import Secret as Secret
 
@@ -77,6 +78,7 @@ class Tool(Frozen, frozen=True):
     inject: dict[str, str] = {}  # argument to a fact of the grant, such as "user.id"
     destinations: dict[str, Literal["email", "url", "name"]] = {}  # keys may be dotted
     shared: bool = True
+    repeatable: bool = False  # like a read, it runs each time that it is called
     approval: ApprovalRule = ApprovalRule()
     max_calls: int | None = None
     max_total_micros: dict[str, int] = {}
@@ -154,6 +156,9 @@ class Policy(Frozen, frozen=True):
     people: dict[Duty, People] = {}
     trusted: TrustedDestinations = TrustedDestinations()
     tools: dict[str, Tool] = {}
+    servers: dict[str, Server] = {}
+    served: dict[str, Served] = {}  # by tool, as is `sandboxed`; apart from Tool, which agents are sent
+    sandboxed: dict[str, Sandboxed] = {}
     rules: tuple[Rule, ...] = ()
     roles: dict[str, Role] = {}
     agents: dict[str, AgentPolicy] = {}

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 
 from broker.core.addresses import absolute_path
 from broker.core.bounds import Scalar, compile_pattern
+from broker.core.commands import MORE
 from broker.core.limits import ArgumentLimits, Limit
 from broker.core.policy import ToolAccess
 from broker.policy.fields import ArgumentName, Count, EmailDomain, Number, Section, UrlHost, given
@@ -29,6 +30,21 @@ def _root(text: str) -> str:
     return posixpath.normpath(text)
 
 
+def _glob(text: str) -> str:
+    if {"", ".", ".."} & set(text.removesuffix("/").split("/")) or "\\" in text or text.startswith(("~", "!")):
+        raise ValueError("expected a pattern that starts inside the folder, such as .git, secrets/*.json or **/.env")
+    return text.removesuffix("/").removesuffix("/**")
+
+
+def _form(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not words or words[0] == MORE or MORE in words[:-1]:
+        raise ValueError(f"expected a program and its arguments, with {MORE} only at the end: [git, log, {MORE}]")
+    return words
+
+
+AbsolutePath = Annotated[str, AfterValidator(_root)]
+Glob = Annotated[str, AfterValidator(_glob)]
+Form = Annotated[tuple[str, ...], AfterValidator(_form)]
 Choice = Annotated[Scalar, PlainValidator(_scalar), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
@@ -44,7 +60,11 @@ class LimitModel(Section):
     """RE2 syntax. It must match the whole value."""
     email_domains: Annotated[tuple[EmailDomain, ...], Field(min_length=1)] | None = None
     url_hosts: Annotated[tuple[UrlHost, ...], Field(min_length=1)] | None = None
-    path_under: Annotated[str, AfterValidator(_root)] | None = None
+    path_under: AbsolutePath | None = None
+    path_except: Annotated[tuple[Glob, ...], Field(min_length=1)] | None = None
+    """Patterns below `path_under` that are refused, with all beneath them."""
+    commands: Annotated[tuple[Form, ...], Field(min_length=1)] | None = None
+    """The argument is one of these lists. One that ends in ... takes any further items."""
     optional: bool = False
     """The argument may be left out, null or an empty list."""
 
@@ -52,7 +72,11 @@ class LimitModel(Section):
     def _can_be_met(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
-        forms = [key for key in ("email_domains", "url_hosts", "path_under") if key in self.model_fields_set]
+        if self.path_except and not self.path_under:
+            raise ValueError("path_except needs path_under")
+        forms = [
+            key for key in ("email_domains", "url_hosts", "path_under", "commands") if key in self.model_fields_set
+        ]
         numeric = sorted({"min", "max"} & self.model_fields_set)
         textual = [*forms, *sorted({"max_length", "pattern"} & self.model_fields_set)]
         if clash := forms[:2] if len(forms) > 1 else numeric and textual and [numeric[0], textual[0]]:
@@ -66,6 +90,8 @@ class LimitModel(Section):
             email_domains=self.email_domains and tuple(sorted(set(self.email_domains))),
             url_hosts=self.url_hosts and tuple(sorted(set(self.url_hosts))),
             path_under=None if self.path_under is None else (self.path_under,),
+            path_except=tuple((self.path_under or "/", glob) for glob in sorted(self.path_except or ())) or None,
+            commands=self.commands and tuple(sorted(set(self.commands))),
         )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
@@ -11,6 +11,7 @@ from broker.core import schemas
 from broker.core.addresses import parse_email, url_host
 from broker.core.amounts import MICROS
 from broker.core.bounds import is_number
+from broker.core.remote import Secret
 from broker.files import Fault, FileModel, Place, unknown
 from broker.yamltext import scalar
 
@@ -149,3 +150,19 @@ def _schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_schema)]
+
+
+class SecretModel(Section):
+    """Where the broker reads a credential. The value never stands in a policy."""
+
+    env: VariableName | None = None
+    file: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("give either `env` or `file`")
+        return self
+
+    def build(self) -> Secret:
+        return Secret(**given(self, "env", "file"))

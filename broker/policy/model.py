@@ -10,6 +10,7 @@ from broker.policy.agents import AgentModel
 from broker.policy.arguments import ToolEntry, build_access
 from broker.policy.budgets import BreakerModel, LimitsModel
 from broker.policy.fields import AgentName, EmailDomain, Name, Section, ToolName, UrlHost
+from broker.policy.mcp import ServerModel
 from broker.policy.tools import RuleModel, ToolModel
 
 # A role or an agent with nothing after its name holds nothing.
@@ -48,6 +49,7 @@ class PolicyModel(Section):
     """What happens to a way out once a task holds both private data and untrusted content."""
     people: dict[Duty, PeopleModel] = Field(default_factory=dict)
     trusted_destinations: TrustedModel | None = None
+    mcp_servers: dict[AgentName, ServerModel] = Field(default_factory=dict)
     tools: dict[ToolName, ToolModel] = Field(default_factory=dict)
     rules: dict[Name, RuleModel] = Field(default_factory=dict)
     roles: dict[Name, Annotated[RoleModel, _MAY_BE_BLANK]] = Field(default_factory=dict)
@@ -64,6 +66,9 @@ class PolicyModel(Section):
             people={duty: People(frozenset(each.roles), each.all_tenants) for duty, each in self.people.items()},
             trusted=(self.trusted_destinations or TrustedModel()).build(),
             tools={name: tool.build(name) for name, tool in self.tools.items()},
+            servers={name: server.build(name) for name, server in self.mcp_servers.items()},
+            served={name: tool.mcp.build(name) for name, tool in self.tools.items() if tool.mcp},
+            sandboxed={name: tool.sandbox.build(tool.timeout) for name, tool in self.tools.items() if tool.sandbox},
             rules=tuple(self.rules[name].build(name) for name in sorted(self.rules)),
             roles={name: Role(build_access(role.tools), frozenset(role.agents)) for name, role in self.roles.items()},
             agents={name: agent.build(name, limits) for name, agent in self.agents.items()},

@@ -29,6 +29,8 @@ class _References:
         for name, tool in policy.tools.items():
             for key in ("args", "destinations", "max_total"):
                 yield from self._arguments(name, getattr(tool, key), ("tools", name, key))
+            if tool.mcp and tool.mcp.server not in policy.mcp_servers:
+                yield Fault(("tools", name, "mcp"), unknown("MCP server", tool.mcp.server, policy.mcp_servers))
             if tool.approval and tool.approval.unless:
                 yield from self._arguments(name, tool.approval.unless, ("tools", name, "approval", "unless"))
         for name, rule in policy.rules.items():

@@ -113,6 +113,11 @@ class EgressModel(Section):
     ca_file: File | None = None
     """The authorities to trust for it, in place of the system's."""
 
+    def require_https(self, **sources: str | None) -> None:
+        for key, source in sources.items():
+            if source and source.lower().startswith("http://") and not self.allow_loopback:
+                raise Fault((key,), "use https://; plain HTTP goes only to loopback, with `allow_loopback: true`")
+
     def egress(self) -> Egress:
         return Egress(**given(self, "allow_loopback", "allow_networks", "ca_file"))
 
@@ -148,9 +153,7 @@ class RemoteModel(EgressModel):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         oauth = self.credential.oauth
-        for key, source in {"card": self.card, "keys": self.keys, "credential": oauth and oauth.token_url}.items():
-            if source and source.lower().startswith("http://") and not self.allow_loopback:
-                raise Fault((key,), "use https://; plain HTTP goes only to loopback, with `allow_loopback: true`")
+        self.require_https(card=self.card, keys=self.keys, credential=oauth.token_url if oauth else None)
         if self.strict and not self.keys:
             raise Fault(("strict",), "needs `keys`")
         if self.version == "0.3" and self.binding not in (None, "JSONRPC"):

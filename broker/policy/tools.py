@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from broker.core.jsontext import MAX_BYTES
 from broker.core.limits import ArgumentLimits
-from broker.core.policy import ApprovalRule, Label, Rule, Secret, Tier, Tool
+from broker.core.policy import ApprovalRule, Label, Rule, Tier, Tool
 from broker.core.rulebook import FACTS
 from broker.files import DurationMs, Fault, RateField, unknown
 from broker.policy.arguments import ArgumentsModel, LimitModel, build_limits
@@ -17,10 +17,12 @@ from broker.policy.fields import (
     JsonSchema,
     Micros,
     Name,
+    SecretModel,
     Section,
-    VariableName,
     given,
 )
+from broker.policy.mcp import ServedField
+from broker.policy.sandbox import ARGUMENTS, ToolSandboxModel
 
 
 class WaiverModel(LimitModel):
@@ -66,22 +68,6 @@ Approval = Annotated[
 ]
 
 
-class SecretModel(Section):
-    """Where the broker reads a credential. The value never stands in a policy."""
-
-    env: VariableName | None = None
-    file: Annotated[str, Field(min_length=1)] | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if len(self.model_fields_set) != 1:
-            raise ValueError("give either `env` or `file`")
-        return self
-
-    def build(self) -> Secret:
-        return Secret(**given(self, "env", "file"))
-
-
 def _fact(name: str) -> str:
     if name not in FACTS:
         raise ValueError(unknown("fact", name, FACTS))
@@ -103,6 +89,8 @@ class ToolModel(Section):
     """The arguments that say where an external call goes."""
     shared: bool = True
     """False if only the user can read what this tool writes."""
+    repeatable: bool | None = None
+    """True if the same call twice in a task means two runs, as with a build. Otherwise the second is a retry."""
     approval: Approval | None = None
     max_calls: Count | None = None
     """In one task."""
@@ -118,6 +106,24 @@ class ToolModel(Section):
     """Masked in the audit text and in results."""
     result: JsonSchema | None = None
     max_result_bytes: Annotated[int, Field(ge=1, le=MAX_BYTES), NOT_BOOLEAN] | None = None
+    mcp: ServedField | None = None
+    """The server in `mcp_servers` that the gateway calls for it."""
+    sandbox: ToolSandboxModel | None = None
+    """It runs code, in the sandbox."""
+
+    @model_validator(mode="after")
+    def _runs_in_one_place(self) -> Self:
+        if self.mcp and self.sandbox:
+            raise Fault(("sandbox",), "give either `mcp` or `sandbox`; a server has its own `sandbox` key")
+        if self.mcp and self.secret:
+            raise Fault(("secret",), "give the server a `credential` or `secrets`")
+        if self.sandbox and self.secret:
+            raise Fault(("secret",), "code in the sandbox gets no credentials")
+        if self.sandbox and self.sandbox.network and self.tier in (Tier.READ, Tier.WRITE):
+            raise Fault(("tier",), "code with `network` is a way out: write external or destructive")
+        if self.sandbox and self.sandbox.writable and self.tier is Tier.READ:
+            raise Fault(("tier",), "code with a `writable` workspace does more than read")
+        return self
 
     @model_validator(mode="after")
     def _injects_whole_arguments(self) -> Self:
@@ -127,12 +133,18 @@ class ToolModel(Section):
         return self
 
     def build(self, name: str) -> Tool:
+        sandbox, schema = self.sandbox, self.schema_
+        if sandbox and schema is None:
+            arguments = ARGUMENTS[sandbox.runs]
+            schema = {"type": "object", "properties": arguments, "required": list(arguments)}
+        from_outside = self.mcp or (sandbox and sandbox.network)
         return Tool(
             name=name,
-            tier=self.tier,
-            returns=self.returns,
+            tier=Tier.DESTRUCTIVE if sandbox and sandbox.unsafe_unconfined else self.tier,
+            returns=self.returns | {"untrusted"} if from_outside else self.returns,
+            repeatable=bool(sandbox and not sandbox.network) if self.repeatable is None else self.repeatable,
             args=build_limits(self.args),
-            schema=self.schema_,
+            schema=schema,
             approval=self.approval.build() if self.approval else ApprovalRule(),
             secret=self.secret.build() if self.secret else None,
             **given(self, "inject", "destinations", "shared", "max_calls", "rate", "channels", "redact", "result"),

@@ -1,22 +1,16 @@
 """The one folder that confined code shares with the host, and the files in it that it must leave alone."""
 
-import fnmatch
-import functools
 import os
-import re
 import secrets
 import stat
-from collections.abc import Callable
-from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
 
+from broker.core import globs
 from broker.core.sandbox import SandboxSettings
 from broker.errors import InputError
 
 Guard = Literal["pinned", "protected", "hidden"]
-_Glob = tuple[str, ...]
-_Match = Callable[[str], object]
 
 
 class Workspace:
@@ -39,19 +33,15 @@ class Workspace:
     def _matches(self, patterns: tuple[str, ...]) -> set[Path]:
         """One walk for all patterns, into only those folders that one of them can reach. `**` follows no links."""
         found: set[Path] = set()
-        folders = [(str(self.root), frozenset(tuple(pattern.strip("/").split("/")) for pattern in patterns))]
+        folders = [(str(self.root), globs.start(patterns))]
         while patterns and folders:
-            folder, globs = folders.pop()
-            any_depth, steps, is_step = _next_steps(globs)
+            folder, position = folders.pop()
             for entry in self._entries(folder):
-                rests = {rest for match, rest in steps if match(entry.name)} if is_step(entry.name) else set()
-                if () in rests:
+                inside = position.enter(entry.name, any_depth=entry.is_dir(follow_symlinks=False))
+                if inside is True:
                     found.add(Path(entry.path))
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    rests |= any_depth
-                if rests:
-                    folders.append((entry.path, frozenset(rests)))
+                elif inside:
+                    folders.append((entry.path, inside))
         return found
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
@@ -129,17 +119,3 @@ class Workspace:
 def _identity(path: Path) -> str:
     """Where a link leads. Anything else that existed is held by a mount, so only the host can have changed it."""
     return os.readlink(path) if path.is_symlink() else ""
-
-
-@functools.lru_cache(256)
-def _next_steps(globs: frozenset[_Glob]) -> tuple[set[_Glob], list[tuple[_Match, _Glob]], _Match]:
-    """The globs that go on in every subfolder; each first name with what follows it; a quick test for any of those."""
-    steps = []
-    for glob in globs:
-        first, *rest = list(dropwhile("**".__eq__, glob)) or ["*"]
-        steps.append((fnmatch.translate(first), tuple(rest)))
-    return (
-        {glob for glob in globs if glob[0] == "**"},
-        [(re.compile(first, re.IGNORECASE).match, rest) for first, rest in steps],
-        re.compile("|".join(first for first, _ in steps), re.IGNORECASE).match,
-    )
