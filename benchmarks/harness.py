@@ -1,0 +1,111 @@
+"""What the benchmarks of the broker itself share: a policy, a served broker, and an empty gRPC server beside it."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+import yaml
+
+from broker.config import Config, Listen
+from broker.eventloop import new_event_loop
+from broker.rpc.server import OPTIONS, server_credentials
+from broker.v1 import broker_pb2 as pb
+from broker.workspace import Workspace
+
+ECHO_METHOD = "/benchmark.Echo/Echo"
+PLENTY = 1_000_000_000
+TICKET_SCHEMA = {
+    "type": "object",
+    "required": ["title", "queue"],
+    "properties": {
+        "title": {"type": "string", "minLength": 5, "maxLength": 200},
+        "queue": {"enum": ["it", "facilities", "payroll"]},
+        "body": {"type": "string"},
+    },
+}
+
+
+def policy() -> dict[str, Any]:
+    """Ordinary rules, with limits that a benchmark will not reach. They are checked all the same."""
+    return {
+        "version": 1,
+        "limits": {
+            "max_fan_out": PLENTY,
+            "max_delegations": PLENTY,
+            "task_rate": f"{PLENTY}/m",
+            "budget": {"steps": PLENTY, "tool_calls": PLENTY, "tokens": PLENTY, "cost_usd": 1000, "time": "2h"},
+        },
+        "tools": {
+            "search_docs": {"tier": "read", "returns": ["untrusted"]},
+            "create_ticket": {
+                "tier": "write",
+                "returns": [],
+                "inject": {"reporter": "user.id"},
+                "schema": TICKET_SCHEMA,
+            },
+        },
+        "roles": {
+            "employee": {
+                "tools": ["search_docs", {"create_ticket": {"queue": {"one_of": ["it", "facilities"]}}}],
+                "agents": ["orchestrator", "tickets"],
+            }
+        },
+        "agents": {
+            "orchestrator": {"entry": True, "passes": ["search_docs", "create_ticket"], "delegates_to": ["tickets"]},
+            "tickets": {
+                "tools": ["search_docs", "create_ticket"],
+                "input": {"type": "object", "properties": {"topic": {"type": "string"}}},
+            },
+        },
+    }
+
+
+def make_workspace(folder: Path, document: dict[str, Any], **config: Any) -> Workspace:
+    folder.mkdir(exist_ok=True)
+    (folder / "policy.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(document))))
+    listen = Listen(mtls="127.0.0.1:0", tokens="127.0.0.1:0", http=None)
+    return Workspace.create(folder / "state", folder / "policy.yaml", Config(listen=listen, **config))
+
+
+@contextmanager
+def _listening(*arguments: str) -> Iterator[str]:
+    with subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["listening"]["mtls"]
+        finally:
+            process.terminate()
+
+
+def served(workspace: Workspace):
+    """The mTLS address of `broker serve`."""
+    return _listening("broker", "serve", "--dir", str(workspace.folder), "--json")
+
+
+def echo_served(workspace: Workspace):
+    """The address of a grpc.aio server that does nothing, with the broker's TLS, options and event loop."""
+    return _listening("benchmarks.harness", str(workspace.folder))
+
+
+async def _serve_echo(workspace: Workspace) -> None:
+    async def echo(request: pb.Empty, context: object) -> pb.Empty:
+        return request
+
+    server = grpc.aio.server(options=OPTIONS)
+    methods = {"Echo": grpc.unary_unary_rpc_method_handler(echo, pb.Empty.FromString, pb.Empty.SerializeToString)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("benchmark.Echo", methods)])
+    server.add_registered_method_handlers("benchmark.Echo", methods)
+    port = server.add_secure_port("127.0.0.1:0", server_credentials(workspace, by_certificate=True))
+    await server.start()
+    print(json.dumps({"listening": {"mtls": f"127.0.0.1:{port}"}}), flush=True)
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_serve_echo(Workspace.open(sys.argv[1])))
