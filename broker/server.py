@@ -5,13 +5,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from broker import web
 from broker.rpc import server as rpc
-from broker.service.runtime import Service
+from broker.service.runtime import TICK_SECONDS, Service
+from broker.service.upkeep import Renewer
 
 
 @asynccontextmanager
 async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
     """Gives the addresses that were bound, by listener. Leaving the block drains them."""
     listen, bound = service.workspace.config.listen, service.addresses
+    service.every(TICK_SECONDS, Renewer(service).look)
     async with AsyncExitStack() as stack:
         if listen.mtls and service.workspace.config.tls.enabled:
             bound["mtls"] = await stack.enter_async_context(rpc.listening(service, listen.mtls, by_certificate=True))

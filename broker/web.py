@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from broker.config import split_address, with_port
 from broker.errors import InputError
+from broker.identity.server_tls import Follower, ServerTls
 from broker.service.runtime import DRAIN_SECONDS, Service
 
 Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
@@ -84,7 +85,22 @@ async def _health(service: Service) -> AsyncIterator[ASGIApp]:
 
 
 def _tls(service: Service) -> ssl.SSLContext:
-    tls, context = service.workspace.server_tls(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    """Each handshake switches to the latest certificates, so they rotate without a restart."""
+    follower = Follower(service.workspace.server_tls, _context)
+
+    def switch(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        follower.changed()
+        connection.context = follower.current
+
+    follower.current.sni_callback = switch
+    return follower.current
+
+
+def _context(tls: ServerTls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    # A resumed session would skip the check against a CA that has been retired since.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
     context.load_cert_chain(tls.chain_path, tls.key_path)
     context.load_verify_locations(cadata=tls.client_ca.decode())
     context.verify_mode = ssl.CERT_OPTIONAL

@@ -128,9 +128,18 @@ class Workspace:
     def server_chain_path(self) -> Path:
         return self.path(self.config.tls.certificate or "tls/server.pem")
 
+    @property
+    def client_ca_path(self) -> Path:
+        return self.path(self.config.tls.client_ca or "tls/ca.pem")
+
+    @property
+    def register_path(self) -> Path:
+        """The folder that notes what each enrolled agent was given."""
+        return self.folder / "keys" / "enrolled"
+
     def server_tls(self, *, renew: bool = False) -> "ServerTls":
-        """What to serve with, read afresh. A certificate from the local CA is renewed first if it is due."""
-        from broker.identity.server_tls import ServerTls, keep_current
+        """What to serve with now. A certificate from the local CA is renewed first if it is due."""
+        from broker.identity.server_tls import keep_current, read_tls
 
         tls = self.config.tls
         key_path = chain_path = self.server_chain_path
@@ -138,8 +147,8 @@ class Workspace:
             key_path = self.path(tls.key)
         else:
             keep_current(chain_path, self.authority, tls.server_names, force=renew)
-        client_ca_path = self.path(tls.client_ca) if tls.client_ca else self.authority.roots_path
-        return ServerTls.read(key_path, chain_path, client_ca_path, self.ca_path)
+        client_ca_path = self.client_ca_path if tls.client_ca else self.authority.roots_path
+        return read_tls(key_path, chain_path, client_ca_path, self.ca_path)
 
     def enroll(
         self,

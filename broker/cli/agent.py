@@ -30,9 +30,7 @@ def enroll(
     ] = None,
     ttl: Annotated[
         str | None,
-        typer.Option(
-            help=f"Let it end after this time, such as 12h. Otherwise it lasts {ENROLLED_LIFETIME.days}d, and a running broker renews it."
-        ),
+        typer.Option(help=f"End after this time, such as 12h. Without it: {ENROLLED_LIFETIME.days}d, and renewed."),
     ] = None,
     renew: Annotated[bool, typer.Option("--renew", help="With --ttl: have a running broker renew it.")] = False,
     folder: DirOption = DEFAULT_DIR,

@@ -14,6 +14,7 @@ COMMANDS = {
     "doctor": "Check a working folder, and say how to fix each fault.",
     "agent": "Issue workload credentials.",
     "token": "Issue a token for a user, a person or a workload.",
+    "keys": "List and rotate signing keys, certificates and the local CA.",
     "policy": "Check, explain, test and compare policies.",
     "card": "Verify Agent Cards, and manage the registry of remote agents.",
     "task": "Inspect and revoke tasks, settle unknown outcomes, clear labels.",

@@ -31,6 +31,7 @@ class Kind(StrEnum):
     APPROVAL_LAPSED = "approval_lapsed"
     BREAKER_CHANGED = "breaker_changed"
     POLICY_LOADED = "policy_loaded"
+    KEYS_CHANGED = "keys_changed"
     LABELS_CLEARED = "labels_cleared"
 
 

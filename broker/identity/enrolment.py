@@ -4,9 +4,11 @@ What was issued is noted apart from the agent's own folder. The agent may be abl
 nothing from it.
 """
 
+import math
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import math
+import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +24,6 @@ from broker.identity.authority import new_key
 if TYPE_CHECKING:
     from broker.workspace import Workspace
 
-REGISTER = "keys/enrolled"
-
 
 class Enrolment(msgspec.Struct, frozen=True):
     spiffe_id: str
@@ -37,8 +37,8 @@ class Enrolment(msgspec.Struct, frozen=True):
         return self.issued + self.lifetime_seconds
 
     @property
-    def due(self) -> bool:
-        return self.renews and time.time() >= self.expires - self.lifetime_seconds / 3
+    def due_at(self) -> float:
+        return self.expires - self.lifetime_seconds / 3 if self.renews else math.inf
 
 
 def enroll(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
@@ -49,7 +49,7 @@ def enroll(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
 def enrolled(workspace: "Workspace") -> dict[str, Enrolment]:
     """By agent. Deleting an agent's folder ends its enrolment."""
     found = {}
-    for path in sorted((workspace.folder / REGISTER).glob("*.json")):
+    for path in sorted(workspace.register_path.glob("*.json")):
         if (workspace.folder / "agents" / path.stem).is_dir():
             try:
                 found[path.stem] = msgspec.json.decode(path.read_bytes(), type=Enrolment)
@@ -126,5 +126,5 @@ def _issue(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
         private_files.write(folder / name, content)
     for name in {layout.CA, layout.CERTIFICATE, layout.KEY, layout.TOKEN} - set(contents):
         (folder / name).unlink(missing_ok=True)
-    private_files.write(workspace.folder / REGISTER / f"{agent}.json", msgspec.json.encode(terms))
+    private_files.write(workspace.register_path / f"{agent}.json", msgspec.json.encode(terms))
     return folder

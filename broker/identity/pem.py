@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from broker.errors import InputError
@@ -44,6 +44,11 @@ def read_pair(key_path: Path, chain_path: Path) -> tuple[bytes, bytes]:
     if key.public_key() != chain[0].public_key():
         raise InputError(f"{key_path} is not the key of the first certificate in {chain_path}")
     return encode_key(key), encode_certificates(*chain)
+
+
+def fingerprint(certificate: x509.Certificate) -> str:
+    """The start of its SHA-256 fingerprint: a name for people, never a basis for trust."""
+    return certificate.fingerprint(hashes.SHA256()).hex()[:16]
 
 
 def uris(certificate: x509.Certificate) -> list[str]:

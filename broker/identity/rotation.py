@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 
 from broker.errors import InputError
 from broker.identity import enrolment, pem
@@ -87,5 +86,5 @@ def _has_local_ca(workspace: Workspace) -> bool:
 
 
 def _certificate(name: str, certificate: x509.Certificate, state: str) -> KeyInfo:
-    fingerprint = certificate.fingerprint(hashes.SHA256()).hex()[:16]
+    fingerprint = pem.fingerprint(certificate)
     return KeyInfo(name, fingerprint, state, certificate.not_valid_before_utc, certificate.not_valid_after_utc)

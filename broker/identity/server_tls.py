@@ -1,16 +1,24 @@
 """The broker's own certificate, and the CA by which it knows workloads."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from cryptography import x509
 
 from broker.errors import InputError
 from broker.identity import pem, private_files
 from broker.identity.authority import Authority, host_names, new_key
+from broker.watch import Stamp, stamp
 
 LIFETIME = timedelta(days=365)
+
+T = TypeVar("T")
+log = logging.getLogger("broker.keys")
 
 
 @dataclass(frozen=True)
@@ -23,10 +31,38 @@ class ServerTls:
     client_ca_path: Path
     ca_path: Path  # what clients trust
 
-    @classmethod
-    def read(cls, key_path: Path, chain_path: Path, client_ca_path: Path, ca_path: Path) -> "ServerTls":
-        key, chain = pem.read_pair(key_path, chain_path)
-        return cls(key, chain, pem.read_bundle(client_ca_path), key_path, chain_path, client_ca_path, ca_path)
+
+def read_tls(*paths: Path) -> ServerTls:
+    """From the paths in the order of ServerTls. Cheap while the files stay as they are."""
+    return _read(stamp(*paths), *paths)
+
+
+@lru_cache(maxsize=8)
+def _read(_version: Stamp, key_path: Path, chain_path: Path, client_ca_path: Path, ca_path: Path) -> ServerTls:
+    key, chain = pem.read_pair(key_path, chain_path)
+    return ServerTls(key, chain, pem.read_bundle(client_ca_path), key_path, chain_path, client_ca_path, ca_path)
+
+
+class Follower(Generic[T]):
+    """For a listener to ask at each new connection. `current` is what `build` made of the last good files."""
+
+    def __init__(self, read: Callable[[], ServerTls], build: Callable[[ServerTls], T]) -> None:
+        self._read, self._build, self._fault = read, build, ""
+        self._tls = read()
+        self.current = build(self._tls)
+
+    def changed(self) -> bool:
+        try:
+            tls = self._read()
+            if tls == self._tls:
+                return False
+            self.current, self._tls, self._fault = self._build(tls), tls, ""
+        except (InputError, OSError) as error:
+            if str(error) != self._fault:
+                log.error("the certificates in use stay: %s", error)
+            self._fault = str(error)
+            return False
+        return True
 
 
 def keep_current(path: Path, authority: Authority, hosts: tuple[str, ...], *, force: bool = False) -> None:

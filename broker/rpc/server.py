@@ -1,6 +1,5 @@
 """The gRPC listeners. grpcio cannot make client certificates optional, so mTLS and tokens have a port each."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,6 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from broker import wire
 from broker.config import with_port
 from broker.errors import InputError
+from broker.identity.server_tls import Follower, ServerTls
 from broker.rpc.handlers import method_handlers
 from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.workspace import Workspace
@@ -23,26 +23,20 @@ OPTIONS = [
     ("grpc.max_connection_age_grace_ms", 60_000),
 ]
 
-log = logging.getLogger("broker.rpc")
-
 
 def server_credentials(workspace: Workspace, *, by_certificate: bool) -> grpc.ServerCredentials:
-    """The files are read again for each new connection, so certificates rotate without a restart."""
+    """The files are looked at for each new connection, so certificates rotate without a restart."""
 
-    def current() -> grpc.ServerCertificateConfiguration:
-        tls = workspace.server_tls()
-        return grpc.ssl_server_certificate_configuration(
-            [(tls.key, tls.chain)], tls.client_ca if by_certificate else None
-        )
+    def configuration(tls: ServerTls) -> grpc.ServerCertificateConfiguration:
+        roots = tls.client_ca if by_certificate else None
+        return grpc.ssl_server_certificate_configuration([(tls.key, tls.chain)], roots)
+
+    follower = Follower(workspace.server_tls, configuration)
 
     def latest() -> grpc.ServerCertificateConfiguration | None:
-        try:
-            return current()
-        except (InputError, OSError) as error:
-            log.error("the certificates in use stay: %s", error)
-            return None
+        return follower.current if follower.changed() else None
 
-    return grpc.dynamic_ssl_server_credentials(current(), latest, by_certificate)  # type: ignore[arg-type]
+    return grpc.dynamic_ssl_server_credentials(follower.current, latest, by_certificate)  # type: ignore[arg-type]
 
 
 @asynccontextmanager

@@ -21,6 +21,7 @@ from broker.identity.authenticator import Authenticator
 from broker.identity.grants import GrantClaims, GrantTokens, actor_claim
 from broker.policy import load_policy
 from broker.service.policies import Policies
+from broker.service.upkeep import KeyRecorder
 from broker.store import Store, open_backend
 from broker.watch import stamp
 from broker.workspace import Workspace
@@ -60,6 +61,9 @@ class Service:
                 await service.install(policy)
                 service.spawn(service._follow_policy(policy_path, loaded))
                 service.every(TICK_SECONDS, service.run_timers)
+                keys = KeyRecorder(service)
+                await keys.look()
+                service.every(TICK_SECONDS, keys.look)
             else:
                 await service._visit()
             yield service
