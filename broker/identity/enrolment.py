@@ -7,8 +7,7 @@ nothing from it.
 import math
 import time
 from collections.abc import Callable
-from datetime import math
-import timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -4,7 +4,6 @@ import time
 
 import jwt
 import pytest
-from broker.policy import load_policy
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
 
@@ -12,6 +11,7 @@ from broker.core.principals import Person, User
 from broker.core.reasons import Reason, Refusal
 from broker.identity import authenticator as authenticator_module
 from broker.identity.authenticator import Authenticator
+from broker.policy import load_policy
 from broker.workspace import Workspace
 from tests.support.idp import IdentityProvider, new_key
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from broker.policy import load_policy
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
@@ -12,6 +11,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.identity import pem
 from broker.identity.authenticator import Authenticator
 from broker.identity.authority import new_key
+from broker.policy import load_policy
 from broker.workspace import Workspace
 
 AGENT = "spiffe://broker.local/agent"
