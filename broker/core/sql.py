@@ -1,0 +1,85 @@
+"""A tool that takes SQL, and the `tables` limit: which of its tables and columns a grant may read.
+
+The limit is a sorted tuple of "schema.table.column", with `*` for every column of a table.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    from broker.sql import SqlGuard
+    from broker.sql.catalog import Catalog
+
+Columns = tuple[str, ...]
+
+
+class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    dialect: str
+    schema: dict[str, dict[str, dict[str, str]]]
+    argument: str = "query"
+    default_schema: str | None = None
+    tenant_columns: dict[str, str] = {}
+    masked_columns: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    max_rows: int = 1_000
+    max_offset: int = 10_000
+    row_security: bool = False
+
+    def all_columns(self) -> Columns:
+        tables = [(f"{schema}.{table}", names) for schema, each in self.schema.items() for table, names in each.items()]
+        return tuple(sorted(f"{table}.{name}" for table, names in tables for name in names))
+
+    def catalog(self, columns: Columns) -> "Catalog":
+        from broker.sql.catalog import Catalog
+        from broker.sql.dialects import dialect_named
+
+        return Catalog(dialect=dialect_named(self.dialect), **self._part(columns))
+
+    def guard(self, columns: Columns) -> "SqlGuard":
+        from broker.sql import SqlGuard  # loads sqlglot, which only those who use such a tool should pay for
+
+        caps = {
+            name: getattr(self, name) for name in ("dialect", "functions", "max_rows", "max_offset", "row_security")
+        }
+        return SqlGuard(**self._part(columns), **caps)
+
+    def _part(self, columns: Columns) -> dict[str, Any]:
+        visible = set(common_columns(self.all_columns(), columns))
+        tables = by_table(tuple(visible))
+        schema = {
+            schema: {
+                table: {name: kind for name, kind in types.items() if f"{schema}.{table}.{name}" in visible}
+                for table, types in each.items()
+                if f"{schema}.{table}" in tables
+            }
+            for schema, each in self.schema.items()
+        }
+        return {
+            "schema": schema,
+            "default_schema": self.default_schema,
+            "tenant_columns": {table: column for table, column in self.tenant_columns.items() if table in tables},
+            "masked_columns": [column for column in self.masked_columns if column in visible],
+        }
+
+
+def _covered(inner: Columns, outer: Columns) -> set[str]:
+    allowed = set(outer)
+    return {name for name in inner if name in allowed or f"{name.rpartition('.')[0]}.*" in allowed}
+
+
+def common_columns(a: Columns, b: Columns) -> Columns:
+    return tuple(sorted(_covered(a, b) | _covered(b, a)))
+
+
+def columns_within(inner: Columns, outer: Columns) -> bool:
+    return len(_covered(inner, outer)) == len(inner)
+
+
+def by_table(columns: Columns) -> dict[str, list[str] | str]:
+    """As a policy writes it."""
+    tables: dict[str, list[str]] = {}
+    for column in columns:
+        table, _, name = column.rpartition(".")
+        tables.setdefault(table, []).append(name)
+    return {table: "all" if "*" in names else names for table, names in tables.items()}
