@@ -32,20 +32,20 @@ class _Door(Generic[Caller]):
         self.verifier = TokenVerifier(workspace, kind)
         self._reason = reason
         self._read = read
-        self._known: OrderedDict[str, tuple[float, Caller]] = OrderedDict()
+        self._known: OrderedDict[str, tuple[float, Caller, str | None]] = OrderedDict()
 
     async def admit(self, token: str) -> Caller:
         known = self._known.get(token)
-        if known and time.time() < known[0]:
+        if known and time.time() < known[0] and not self.verifier.retired(known[2]):
             return known[1]
         self._known.pop(token, None)
         try:
-            issuer, claims = await self.verifier.verify(token.strip())
+            issuer, claims, local_kid = await self.verifier.verify(token.strip())
             caller = self._read(issuer, claims)
         except BadToken as error:
             raise Refusal(self._reason, str(error)) from None
         if token == token.strip():  # or padding could make one good token fill the cache
-            self._known[token] = min(claims["exp"], time.time() + RECHECK_SECONDS), caller
+            self._known[token] = min(claims["exp"], time.time() + RECHECK_SECONDS), caller, local_kid
         if len(self._known) > MAX_CACHED:
             self._known.popitem(last=False)
         return caller

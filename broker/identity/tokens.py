@@ -22,6 +22,7 @@ class BadToken(Exception):
 class Verified(NamedTuple):
     issuer: Issuer
     claims: dict[str, Any]
+    local_kid: str | None
 
 
 class TokenVerifier:
@@ -70,7 +71,10 @@ class TokenVerifier:
         audiences = [claims["aud"]] if isinstance(claims["aud"], str) else claims["aud"]
         if issuer.issuer != LOCAL_ISSUER and not self._barred.isdisjoint(audiences):
             raise BadToken("the token is also for an audience that agents hold")
-        return Verified(issuer, claims)
+        return Verified(issuer, claims, kid if issuer.issuer == LOCAL_ISSUER else None)
+
+    def retired(self, local_kid: str | None) -> bool:
+        return local_kid is not None and self._workspace.keyring("issuer").public(local_kid) is None
 
     async def aclose(self) -> None:
         for key_set in self._key_sets.values():

@@ -118,7 +118,7 @@ def test_retiring_ends_the_old_and_spares_the_new(broker, tmp_path):
     workspace, agent = broker.workspace, broker.agent("orchestrator")
     folder = workspace.folder / "agents" / "orchestrator"
     old_copy, old_user = shutil.copytree(folder, tmp_path / "old"), broker.user("bob", ["support_agent"])
-    old_grant = start(broker, agent).grant
+    old_grant = start(broker, agent, old_user).grant
     for name in ("ca", "issuer", "grants"):
         rotation.rotate(workspace, name)
     time.sleep(keyring.RECHECK_SECONDS)
