@@ -114,7 +114,7 @@ class Catalog:
     def _tenant_filter(self, table: Table, tenant: Tenant) -> str:
         """Engines convert freely, so that '042' or '42x' can equal 42. Only the exact spelling may match."""
         dialect, text = self.dialect, str(tenant)
-        if isinstance(tenant, bool) or not isinstance(tenant, str | int) or not text or not text.isprintable():
+        if tenant is None or not text or not text.isprintable():
             raise Rejected(f"{table.path[-1]} can be read only on behalf of a tenant")
         name = table.tenant_column or ""
         column, kind = dialect.quote(name), table.types.get(dialect.key(name), "")

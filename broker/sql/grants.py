@@ -7,6 +7,11 @@ from broker.sql.catalog import Catalog, Table
 from broker.sql.dialects import POSTGRES
 
 TENANT_SETTING: Final = "broker.tenant"
+# Without a tenant this fails, where no rows would look like an answer.
+_SET_TENANT = (
+    f"current_setting(CASE WHEN current_setting('{TENANT_SETTING}', true) <> '' THEN '{TENANT_SETTING}'"
+    " ELSE 'broker.no_tenant_was_given' END)"
+)
 
 _quote, _literal = POSTGRES.quote, POSTGRES.literal
 
@@ -42,7 +47,7 @@ def grants_script(catalog: Catalog, role: str, *, tenant: str | None = None, tim
         columns += [table.tenant_column] if table.tenant_column and table.tenant_column not in columns else []
         if columns:
             lines.append(f"GRANT SELECT ({', '.join(map(_quote, columns))}) ON {catalog.qualified(table)} TO {name};")
-    chosen = f"NULLIF(current_setting('{TENANT_SETTING}', true), '')" if tenant is None else _literal(tenant)
+    chosen = _SET_TENANT if tenant is None else _literal(tenant)
     for table in catalog.tables.values():
         if table.tenant_column:
             lines += ["", "-- Rows", _block(_row_security(catalog.qualified(table), table, role, chosen))]

@@ -1,6 +1,5 @@
 """Decides whether a query may run, and rewrites it so that it can read only what its caller may see."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,10 +15,13 @@ from broker.sql.rewrite import keep_output_names, project_tables, render_capped
 from broker.sql.scopes import Scope
 from broker.sql.statement import one_query
 from broker.sql.tokens import Rejected, tokenize, unwrap
+from broker.sql.vocabulary import FUNCTION_NAME
 
 _MAX_REASONS = 10
-_CACHED_QUERIES = 512
-_FUNCTION_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
+_CACHED_CHARACTERS = 4_000_000
+_ENTRY_CHARACTERS = 500  # roughly what an entry costs beside its texts
+
+_Decision = tuple[str | None, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,19 @@ class SqlGuard:
         if type(max_rows) is not int or type(max_offset) is not int or max_rows < 1 or max_offset < 0:
             raise InputError("max_rows must be a whole number from 1, and max_offset one from 0")
         added = [functions] if isinstance(functions, str) else list(functions)
-        if wrong := [name for name in added if not _FUNCTION_NAME.fullmatch(name)]:
+        if wrong := [name for name in added if not re.fullmatch(FUNCTION_NAME, name)]:
             raise InputError(f"{wrong[0]!r} is not a function's name")
         self.dialect = dialect_named(dialect)
         self.catalog = Catalog(schema, self.dialect, default_schema, tenant_columns, masked_columns)
         self.functions = self.dialect.functions | {name.upper() for name in added}
         self.max_rows, self.max_offset = max_rows, max_offset
         self._fenced = not row_security
-        self._remembered = functools.lru_cache(_CACHED_QUERIES, typed=True)(self._decide)
+        self._decisions: dict[tuple[str, Tenant], _Decision] = {}
+        self._cached_characters = 0
 
     def check(self, sql: str, tenant: Tenant = None) -> Verdict:
         """Never raises. The tenant must come from the authenticated session, not from the model."""
-        if not isinstance(sql, str) or not isinstance(tenant, str | int | None):
+        if not isinstance(sql, str) or not isinstance(tenant, str | int | None) or isinstance(tenant, bool):
             return Verdict(False, None, ["the query must be text, and the tenant text or a whole number"])
         try:
             rewritten, reasons = self._remembered(unwrap(sql), tenant)
@@ -77,7 +80,17 @@ class SqlGuard:
             rewritten, reasons = None, rejected.args
         return Verdict(rewritten is not None, rewritten, list(reasons))
 
-    def _decide(self, sql: str, tenant: Tenant) -> tuple[str | None, tuple[str, ...]]:
+    def _remembered(self, sql: str, tenant: Tenant) -> _Decision:
+        decision = self._decisions.get((sql, tenant))
+        if decision is None:
+            decision = self._decide(sql, tenant)
+            if self._cached_characters > _CACHED_CHARACTERS:
+                self._decisions, self._cached_characters = {}, 0
+            self._decisions[sql, tenant] = decision
+            self._cached_characters += len(sql) + len(decision[0] or "") + _ENTRY_CHARACTERS
+        return decision
+
+    def _decide(self, sql: str, tenant: Tenant) -> _Decision:
         try:
             return self._rewrite(sql, tenant), ()
         except Rejected as rejected:

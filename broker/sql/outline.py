@@ -16,7 +16,7 @@ from broker.sql.dialects import Dialect
 from broker.sql.tokens import Rejected, Token
 from broker.sql.vocabulary import SPECIAL_CALLS, UNITS, words
 
-_MAX_NODES = 12_000  # counts those built and dropped, so it also bounds sqlglot's backtracking
+_SPARE_NODES = 2_000  # sqlglot counts those built and dropped too, so a limit also bounds its backtracking
 
 TYPE_WORDS = words("precision varying integer int with without time zone")
 _WRITES = words("insert update delete merge into share lock")
@@ -60,7 +60,7 @@ class Outline:
         text = " ".join(pieces)
         parsed = _GENERIC.tokenize(text)
         try:
-            (tree,) = _GENERIC.parser(max_nodes=_MAX_NODES).parse(parsed, text)
+            (tree,) = _GENERIC.parser(max_nodes=len(parsed) * 3 // 2 + _SPARE_NODES).parse(parsed, text)
         except ParseError as error:
             raise Rejected(self._explain(error, starts)) from None
         if not isinstance(tree, exp.Query):

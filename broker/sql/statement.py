@@ -25,6 +25,8 @@ def one_query(tokens: list[Token], dialect: Dialect) -> list[Token]:
         raise Rejected("only a SELECT query is allowed")
     if spelling.count("SELECT") > MAX_SELECTS or spelling.count("JOIN") > MAX_JOINS:
         raise Rejected(f"the query has more than {MAX_SELECTS} SELECTs or {MAX_JOINS} joins")
+    if spelling.count("FROM") > 2 * MAX_SELECTS:  # the parser recurses on a run of them
+        raise Rejected("the query is too complex")
     _measure_depth(tokens)
     if dialect.name == "bigquery":
         tokens = [part for token in _join_dashes(tokens) for part in _split_path(token)]

@@ -4,6 +4,8 @@ A function belongs here if its result depends on its arguments alone (or the clo
 that engine: a name that is not built in could resolve to someone's stored function.
 """
 
+FUNCTION_NAME = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)?"
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.upper().split())
@@ -64,7 +66,8 @@ POSTGRES_FUNCTIONS = _SERVER_FUNCTIONS | AGGREGATES | words("""
     jsonb_array_elements_text json_each jsonb_each json_each_text jsonb_each_text json_object_keys jsonb_object_keys
     jsonb_pretty jsonb_strip_nulls jsonb_path_exists jsonb_path_query jsonb_path_query_first jsonb_path_query_array
     asinh acosh atanh sind cosd tand min_scale array_dims array_ndims array_fill trim_array json_strip_nulls
-    json_object jsonb_object jsonb_set jsonb_exists lower_inc upper_inc lower_inf upper_inf to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank
+    json_object jsonb_object jsonb_set jsonb_exists lower_inc upper_inc lower_inf upper_inf
+    to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank
 """)  # fmt: skip
 POSTGRES_TYPES = words("""
     smallint int integer bigint int2 int4 int8 numeric decimal dec real float float4 float8 double money boolean bool

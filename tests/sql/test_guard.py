@@ -237,6 +237,8 @@ def test_a_query_as_pasted(sql):
         ("SELECT 1 FROM regions" + " JOIN regions" * 60, "complex"),
         ("SELECT 1 FROM regions" + ", regions" * 300, "FROM"),
         ("WITH t AS (SELECT 1 a)" + ", t AS (SELECT *, *, * FROM t)" * 50 + " SELECT 1", "columns"),
+        ("SELECT " + "FROM " * 5_000, "complex"),
+        ("SELECT 1 FROM " + "UNION (" * 30 + ")" * 30, "syntax"),
         (None, "text"),
     ],
     ids=lambda value: str(value)[:24],

@@ -13,6 +13,7 @@ COLUMNS = {
 SPELLINGS = ["{}", "sales.{}", '"{}"', "(SELECT * FROM {})", "(WITH orders AS (SELECT 1) SELECT * FROM sales.{})"]
 VALUES = ["{}", "{}", "LOWER(CAST({} AS TEXT))", "LENGTH(CAST({} AS TEXT))", "{} IS NULL", "CAST({} AS INTEGER)"]
 AGGREGATES = ["COUNT({})", "MAX(CAST({} AS TEXT))", "COUNT(DISTINCT {})"]
+NESTINGS = [" AND EXISTS ({})", " OR t.region IN ({})", " AND 1 < (SELECT COUNT(*) FROM ({}) s)"]
 CONDITIONS = [
     "{} IS NOT NULL",
     "CAST({} AS TEXT) LIKE '%7%'",

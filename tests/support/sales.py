@@ -50,7 +50,7 @@ def sqlite_copy(dsn, path):
     with psycopg.connect(dsn) as source, closing(sqlite3.connect(path)) as copy, copy:
         for table, columns in TABLES.items():
             rows = [
-                [None if value is None else str(value) for value in row] for row in source.execute(f"TABLE {table}")
+                [None if each is None else str(each) for each in row] for row in source.execute(f"TABLE {table}")
             ]
             copy.execute(f"CREATE TABLE {table} ({columns})")
             copy.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
