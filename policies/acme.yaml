@@ -37,6 +37,14 @@ tools:
     args: {query: {max_length: 10000}}
     max_calls: 10
     timeout: 30s
+    sql:  # all that any role may read; the real tables have more columns
+      dialect: sqlite
+      schema:
+        sales:
+          orders: {order_id: INTEGER, region: TEXT, order_date: DATE, amount: DECIMAL}
+          regions: {region: TEXT, manager: TEXT}
+      tenant_columns: {sales.orders: tenant_id}
+      max_rows: 200
   create_ticket:
     tier: write
     returns: []
@@ -103,7 +111,7 @@ roles:
   finance:
     tools:
       - search_docs
-      - run_sql
+      - run_sql: {query: {tables: {sales.orders: [order_id, order_date, amount]}}}
       - issue_refund
       - read_report: {path: {path_under: /srv/reports/finance}}
     agents: [orchestrator, search, sql, tickets]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from broker.core import commands, globs
+from broker.core import commands, globs, sql
 from broker.core.addresses import absolute_path, host_matches, is_under, parse_email, url_host
 
 Scalar = str | bool | int | float
@@ -121,5 +121,7 @@ BOUNDS = {
     "url_hosts": _hosts(url_host),
     "path_under": Bound(_path_under, _nested_roots, lambda a, b: not a or (bool(b) and set(a) >= set(b))),
     "path_except": Bound(outside_patterns, lambda a, b: tuple(sorted({*a, *b})), lambda a, b: set(a) >= set(b)),
+    # The query itself is read by the rulebook, which has the tool's settings and the grant's tenant.
+    "tables": Bound(lambda _: lambda value: isinstance(value, str), sql.common_columns, sql.columns_within),
     "commands": Bound(commands.test, commands.meet, commands.within, whole_list=True),
 }

@@ -180,4 +180,7 @@ def _charge_and_record(
     if assessment.broken_rules:
         facts["broke"] = {rule.name: rule.mode for rule in assessment.broken_rules}
     shown = masked(proposal.args, tool.redact) if tool.redact else msgspec.Raw(proposal.text)
-    chain.record(Kind.CALL_AUTHORIZED, facts, {"args": shown})
+    text = {"args": shown}
+    if proposal.as_written:
+        text["as_written"] = masked(proposal.as_written, tool.redact)
+    chain.record(Kind.CALL_AUTHORIZED, facts, text)

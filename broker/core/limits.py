@@ -25,6 +25,7 @@ from broker.core.arguments import (
     values_at,
 )
 from broker.core.bounds import BOUNDS, Scalar, Test, outside_patterns
+from broker.core.sql import Columns, by_table
 
 __all__ = ["ArgumentLimits", "Limit", "values_at"]
 
@@ -45,6 +46,7 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     path_under: tuple[str, ...] | None = None  # nested roots, outermost first
     path_except: tuple[tuple[str, str], ...] | None = None  # one of those roots, and a pattern below it
     commands: tuple[tuple[str, ...], ...] | None = None
+    tables: Columns | None = None
     max_items: int | None = None
     optional: bool = False
 
@@ -110,6 +112,8 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             plain["path_under"] = self.path_under[-1]
         if self.path_except:
             plain["path_except"] = [posixpath.join(*exception) for exception in self.path_except]
+        if self.tables:
+            plain["tables"] = by_table(self.tables)
         if self.pattern and len(self.pattern) == 1:
             plain["pattern"] = self.pattern[0]
         return plain

@@ -10,6 +10,7 @@ from broker.core.limits import ArgumentLimits
 from broker.core.mcp import Sandboxed, Served, Server
 from broker.core.remote import Remote
 from broker.core.remote import Secret as Secret
+from broker.core.sql import SqlSettings
 
 MINUTE_MS = 60_000
 
@@ -89,6 +90,7 @@ class Tool(Frozen, frozen=True):
     redact: tuple[str, ...] = ()  # dotted names, masked in arguments' audit text and in results
     result: JsonSchema | None = None
     max_result_bytes: int = 2 * 1024 * 1024
+    sql: SqlSettings | None = None
 
 
 class Rule(Frozen, frozen=True):

@@ -22,6 +22,7 @@ class Proposal(msgspec.Struct):
     args: dict[str, Any]
     text: bytes
     fingerprint: str
+    as_written: dict[str, Any] = {}  # a query, before it was rewritten
 
 
 class Assessment(msgspec.Struct):
@@ -51,7 +52,8 @@ def propose(chain: Chain, tool: str, args: dict[str, Any]) -> Proposal:
     if definition.channels is not None and chain.task.channel not in definition.channels:
         raise Refusal(Reason.CHANNEL_NOT_ALLOWED, f"{tool} is for these channels only: {sorted(definition.channels)}")
     text = jsontext.encode(checked)
-    return Proposal(definition, checked, text, f"{tool}:{jsontext.fingerprint(checked, text)}")
+    as_written = {definition.sql.argument: args.get(definition.sql.argument)} if definition.sql else {}
+    return Proposal(definition, checked, text, f"{tool}:{jsontext.fingerprint(checked, text)}", as_written)
 
 
 def rate_key(chain: Chain, tool: str) -> str:

@@ -13,6 +13,7 @@ from broker.core.limits import UNNAMED, Arguments
 from broker.core.permissions import Alternatives, Permissions, meet, own_limits
 from broker.core.policy import Policy, Tool, ToolAccess
 from broker.core.reasons import Reason, Refusal
+from broker.core.sql import Queries
 
 FACTS = ("user.id", "user.tenant", "task.id", "agent.name", "conversation")
 """What `inject` can put into an argument."""
@@ -77,6 +78,7 @@ class _Checker:
         self._alternatives = alternatives
         self._schema = schemas.compiled(tool.schema) if tool.schema is not None else None
         self._inject = tool.inject
+        self._queries = Queries(tool.sql) if tool.sql else None
         listed = schemas.property_names(tool.schema) if tool.schema and tool.inject else frozenset()
         self._outside_schema = tool.inject.keys() - listed
         self._emails = [name for name, kind in tool.destinations.items() if kind == "email"]
@@ -108,7 +110,7 @@ class _Checker:
         # 4. One alternative in full. Each includes the tool's own limits.
         for name in self._emails:
             args = rewrite(args, name, parse_email)
-        faults = []
+        faults, bad_query = [], None
         for limits in self._alternatives:
             checked = limits.normalise(args)
             if fault := limits.broken_by(checked):
@@ -116,8 +118,12 @@ class _Checker:
                 continue
             if resolve and limits.paths:
                 self._follow_links(args, checked, resolve)
-            return checked
-        raise _not_allowed(*faults[0])
+            # 5. A query must fit that alternative's tables, and the tool gets it rewritten.
+            try:
+                return self._queries.rewrite(checked, limits, facts.get("user.tenant")) if self._queries else checked
+            except Refusal as refusal:
+                bad_query = bad_query or refusal
+        raise bad_query or _not_allowed(*faults[0])
 
     def _follow_links(self, given: Arguments, checked: Arguments, resolve: Resolve) -> None:
         """Paths must stay inside both as given and as normalised, which differ where `..` follows a link."""

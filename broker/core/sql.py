@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from broker.core.reasons import Reason, Refusal
+
 if TYPE_CHECKING:
+    from broker.core.limits import ArgumentLimits, Arguments
     from broker.sql import SqlGuard
     from broker.sql.catalog import Catalog
 
@@ -30,13 +33,13 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         tables = [(f"{schema}.{table}", names) for schema, each in self.schema.items() for table, names in each.items()]
         return tuple(sorted(f"{table}.{name}" for table, names in tables for name in names))
 
-    def catalog(self, columns: Columns) -> "Catalog":
+    def catalog(self, columns: Columns | None = None) -> "Catalog":
         from broker.sql.catalog import Catalog
         from broker.sql.dialects import dialect_named
 
         return Catalog(dialect=dialect_named(self.dialect), **self._part(columns))
 
-    def guard(self, columns: Columns) -> "SqlGuard":
+    def guard(self, columns: Columns | None = None) -> "SqlGuard":
         from broker.sql import SqlGuard  # loads sqlglot, which only those who use such a tool should pay for
 
         caps = {
@@ -44,8 +47,9 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         }
         return SqlGuard(**self._part(columns), **caps)
 
-    def _part(self, columns: Columns) -> dict[str, Any]:
-        visible = set(common_columns(self.all_columns(), columns))
+    def _part(self, columns: Columns | None) -> dict[str, Any]:
+        """The settings for only these columns; None is all."""
+        visible = set(self.all_columns() if columns is None else common_columns(self.all_columns(), columns))
         tables = by_table(tuple(visible))
         schema = {
             schema: {
@@ -61,6 +65,33 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
             "tenant_columns": {table: column for table, column in self.tenant_columns.items() if table in tables},
             "masked_columns": [column for column in self.masked_columns if column in visible],
         }
+
+
+class Queries:
+    """Checks one tool's queries, with a guard for each set of columns."""
+
+    def __init__(self, settings: SqlSettings) -> None:
+        self._settings = settings
+        self._guards: dict[Columns, SqlGuard] = {}
+
+    def rewrite(self, args: "Arguments", limits: "ArgumentLimits", tenant: str | None) -> "Arguments":
+        name = self._settings.argument
+        columns = limits.by_name[name].tables or ()
+        if columns not in self._guards:
+            self._guards[columns] = self._settings.guard(columns)
+        verdict = self._guards[columns].check(args[name], tenant)
+        if verdict.allowed:
+            return args | {name: verdict.sql}
+        # What follows a reason's colon quotes the query, and a detail holds no argument's value.
+        kinds = dict.fromkeys(reason.partition(":")[0] for reason in verdict.reasons)
+        detail, hint = f"{name}: {'; '.join(kinds)}", f"Change {name}: {'; '.join(verdict.reasons)}."
+        raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint=hint, cause="sql")
+
+
+def row_count(result: Any) -> int | None:
+    """Of what a SQL tool returned: an executor's result, a list of rows, or a mapping with `rows`."""
+    rows = result.get("rows") if isinstance(result, dict) else getattr(result, "rows", result)
+    return len(rows) if isinstance(rows, list | tuple) else None
 
 
 def _covered(inner: Columns, outer: Columns) -> set[str]:

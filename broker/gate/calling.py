@@ -13,6 +13,7 @@ from broker.core import jsontext
 from broker.core.policy import Tier, Tool
 from broker.core.reasons import Reason, Refusal
 from broker.core.redaction import scrubbed
+from broker.core.sql import row_count
 from broker.gate import results
 from broker.gate.errors import Denied, ToolFailed, denied
 from broker.gate.holding import Holding, Wait, new_id
@@ -199,6 +200,8 @@ class Call:
         await self._link.ask("Broker.Report", report)
 
     async def _deliver(self, report: Report, value: Any, context: CallContext) -> Any:
+        if self._tool.sql and (count := row_count(value)) is not None:
+            context.notes["row_count"] = count
         result = results.screened(self._tool, value, context.secret)
         if result.problem:
             await self._report(report, Report.OUTCOME_INVALID_RESULT, context, error=result.problem)

@@ -11,6 +11,7 @@ from broker.core.commands import MORE
 from broker.core.limits import ArgumentLimits, Limit
 from broker.core.policy import ToolAccess
 from broker.policy.fields import ArgumentName, Count, EmailDomain, Number, Section, UrlHost, given
+from broker.policy.sql import TablesModel, build_columns
 
 
 def _scalar(value: Any) -> Any:
@@ -65,6 +66,8 @@ class LimitModel(Section):
     """Patterns below `path_under` that are refused, with all beneath them."""
     commands: Annotated[tuple[Form, ...], Field(min_length=1)] | None = None
     """The argument is one of these lists. One that ends in ... takes any further items."""
+    tables: TablesModel | None = None
+    """For the query of a tool with `sql`: schema.table to its readable columns, or to `all`."""
     optional: bool = False
     """The argument may be left out, null or an empty list."""
 
@@ -91,6 +94,7 @@ class LimitModel(Section):
             url_hosts=self.url_hosts and tuple(sorted(set(self.url_hosts))),
             path_under=None if self.path_under is None else (self.path_under,),
             path_except=tuple((self.path_under or "/", glob) for glob in sorted(self.path_except or ())) or None,
+            tables=build_columns(self.tables) if self.tables else None,
             commands=self.commands and tuple(sorted(set(self.commands))),
         )
 

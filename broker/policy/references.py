@@ -1,14 +1,15 @@
 """Faults that show only across sections: names that point at nothing, and agents that share an identity."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 
 from broker.core.arguments import NameTree, name_tree
 from broker.core.schemas import OTHER_MEMBERS, property_names
 from broker.files import Fault, Place, unknown
-from broker.policy.arguments import ToolEntry
+from broker.policy.arguments import LimitModel, ToolEntry
 from broker.policy.model import PolicyModel
+from broker.policy.sql import SqlModel, table_faults
 
 _MAX_FAULTS = 100  # finding the nearest name takes time
 
@@ -31,12 +32,17 @@ class _References:
                 yield from self._arguments(name, getattr(tool, key), ("tools", name, key))
             if tool.mcp and tool.mcp.server not in policy.mcp_servers:
                 yield Fault(("tools", name, "mcp"), unknown("MCP server", tool.mcp.server, policy.mcp_servers))
+            yield from _tables(tool.sql, tool.args, ("tools", name, "args"))
+            if tool.sql:
+                yield from self._arguments(name, [tool.sql.argument], ("tools", name, "sql"))
             if tool.approval and tool.approval.unless:
+                yield from _tables(None, tool.approval.unless, ("tools", name, "approval", "unless"))
                 yield from self._arguments(name, tool.approval.unless, ("tools", name, "approval", "unless"))
         for name, rule in policy.rules.items():
             yield from _known("tool", rule.tools, policy.tools, ("rules", name, "tools"))
             yield from _known("agent", rule.agents or (), policy.agents, ("rules", name, "agents"))
             yield from _known("role", rule.roles or (), policy.roles, ("rules", name, "roles"))
+            yield from _tables(None, rule.args or {}, ("rules", name, "args"))
             for tool_name in filter(policy.tools.__contains__, rule.tools):
                 yield from self._arguments(tool_name, rule.args or (), ("rules", name, "args"))
         for name, role in policy.roles.items():
@@ -57,6 +63,7 @@ class _References:
                     yield Fault((*place, index), unknown("tool", name, self._policy.tools))
                 elif arguments:
                     yield from self._arguments(name, arguments, (*place, index, name))
+                    yield from _tables(self._policy.tools[name].sql, arguments, (*place, index, name))
 
     def _arguments(self, tool: str, names: Iterable[str], place: Place) -> Iterator[Fault]:
         """A limit on a misspelt argument would leave the real one free. A closed schema lets us see that."""
@@ -86,6 +93,12 @@ class _References:
                     owner = default_of
             if owner != name:
                 yield Fault(("agents", name, "identity"), f"agent {owner!r} has this identity too; each needs its own")
+
+
+def _tables(sql: SqlModel | None, arguments: Mapping[str, LimitModel], place: Place) -> Iterator[Fault]:
+    for name, limit in arguments.items():
+        if limit.tables:
+            yield from table_faults(sql, name, limit.tables, (*place, name, "tables"))
 
 
 def _known(kind: str, names: Iterable[str], defined: Collection[str], place: Place) -> Iterator[Fault]:

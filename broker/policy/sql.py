@@ -84,7 +84,7 @@ class SqlModel(Section):
         for index, column in enumerate(self.masked_columns):
             if column not in columns:
                 raise Fault(("masked_columns", index), unknown("column", column, columns))
-        settings.catalog(columns)  # which refuses two names that the engine would take for one
+        settings.catalog()  # which refuses two names that the engine would take for one
         return self
 
     def build(self) -> SqlSettings:

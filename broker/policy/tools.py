@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from broker.core.jsontext import MAX_BYTES
-from broker.core.limits import ArgumentLimits
+from broker.core.limits import ArgumentLimits, Limit
 from broker.core.policy import ApprovalRule, Label, Rule, Tier, Tool
 from broker.core.rulebook import FACTS
 from broker.files import DurationMs, Fault, RateField, unknown
@@ -23,6 +23,7 @@ from broker.policy.fields import (
 )
 from broker.policy.mcp import ServedField
 from broker.policy.sandbox import ARGUMENTS, ToolSandboxModel
+from broker.policy.sql import SqlModel
 
 
 class WaiverModel(LimitModel):
@@ -110,6 +111,8 @@ class ToolModel(Section):
     """The server in `mcp_servers` that the gateway calls for it."""
     sandbox: ToolSandboxModel | None = None
     """It runs code, in the sandbox."""
+    sql: SqlModel | None = None
+    """It takes a query, which the SQL guard checks and rewrites."""
 
     @model_validator(mode="after")
     def _runs_in_one_place(self) -> Self:
@@ -137,13 +140,17 @@ class ToolModel(Section):
         if sandbox and schema is None:
             arguments = ARGUMENTS[sandbox.runs]
             schema = {"type": "object", "properties": arguments, "required": list(arguments)}
+        args, sql = build_limits(self.args), self.sql.build() if self.sql else None
+        if sql:  # as a limit, so that a column added later is not opened to a live grant
+            args &= ArgumentLimits({sql.argument: Limit(tables=sql.all_columns())})
         from_outside = self.mcp or (sandbox and sandbox.network)
         return Tool(
             name=name,
             tier=Tier.DESTRUCTIVE if sandbox and sandbox.unsafe_unconfined else self.tier,
             returns=self.returns | {"untrusted"} if from_outside else self.returns,
             repeatable=bool(sandbox and not sandbox.network) if self.repeatable is None else self.repeatable,
-            args=build_limits(self.args),
+            args=args,
+            sql=sql,
             schema=schema,
             approval=self.approval.build() if self.approval else ApprovalRule(),
             secret=self.secret.build() if self.secret else None,

@@ -13,7 +13,7 @@ from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
 from broker.core.state import Claim, Grant, Outcome
 from broker.identity.grants import GrantClaims
-from broker.service import views
+from broker.service import queries, views
 from broker.service.runtime import Service
 from broker.v1 import broker_pb2 as pb
 
@@ -160,6 +160,8 @@ class AgentApi:
             )
             return calls.admit(chain, asked, service.read_secret)
 
+        if (definition := service.policy.tools.get(tool)) and definition.sql:
+            await queries.check_ahead(service, agent, request.grant, tool, args)
         leave = await service.as_holder(agent, request.grant, "call", admit, target=tool, args=args)
         return pb.Admission(
             call_id=leave.call_id,
