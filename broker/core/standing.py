@@ -1,0 +1,37 @@
+"""Standing tasks, for stock clients that know no grants: one at a time for each entry agent and user."""
+
+from broker.core import endings, jsontext, tasks
+from broker.core.authority import Authority
+from broker.core.chain import Chain
+from broker.core.ledger import Ledger, Row
+from broker.core.principals import User
+from broker.core.reasons import Reason
+from broker.core.state import Grant
+
+
+class Standing(Row, kw_only=True):
+    kind = "standing:"
+    task: str
+
+
+def conversation(agent: str, user_id: str) -> str:
+    """Each task follows the last in this conversation: budgets renew, labels stay."""
+    return f"standing:{agent}:{user_id}"
+
+
+def join(ledger: Ledger, authority: Authority, agent: str, user: User, traceparent: str) -> Chain:
+    """The root grant, which may have ended: one that was revoked is not replaced before its time is up.
+
+    A task fixes its user's roles, so a token with other roles gets a task of its own.
+    """
+    key = jsontext.digest(jsontext.encode((agent, user)))
+    standing = ledger.get(Standing, key)
+    if standing and ledger.get(Grant, standing.task):
+        chain = Chain.load(ledger, authority, standing.task)
+        if chain.time_left_ms() > 0 and chain.grant.ending is not Reason.DEADLINE_EXCEEDED:
+            return chain
+        endings.expire_if_overdue(chain)
+    request = tasks.TaskRequest(ledger.random(), "", conversation(agent, user.id), traceparent=traceparent)
+    chain = tasks.start(ledger, authority, agent, user, request)
+    ledger.put(Standing(id=key, task=chain.task.id))
+    return chain
