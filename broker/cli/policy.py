@@ -1,21 +1,28 @@
 """`broker policy`: check, explain, test and compare policy files. None of it needs a running broker."""
 
+import asyncio
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_json
+from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
 from broker.errors import InputError
 from broker.policy import load_policy
 from broker.policy.advice import warnings_for
+from broker.policy.cases import cases_beside, run_cases
 from broker.policy.chains import widest_chains
+from broker.policy.diff import access_changes, setting_changes
 from broker.policy.editor import editor_schema
-from broker.policy.explain import USER, Hop, explain
-from broker.policy.exposure import Exposure, exposures
-from broker.text import visible
+from broker.policy.explain import USER, explain
+from broker.policy.exposure import exposures
+from broker.policy.replay import Replay, Replayer
+
+if TYPE_CHECKING:
+    from broker.workspace import Workspace
 
 app = command_group("Check, explain, test and compare policies.")
 
@@ -23,7 +30,6 @@ FileArgument = Annotated[
     Path | None, typer.Argument(metavar="[FILE]", help="By default the working folder's policy, or ./policy.yaml.")
 ]
 FileOption = Annotated[Path | None, typer.Option("--policy", help="The same as FILE.")]
-MAX_NAMES_SHOWN = 12
 
 
 @app.command()
@@ -43,10 +49,10 @@ def check(
     if as_json:
         print_json({"valid": True, "digest": policy.digest, **counts, "warnings": warnings, "trifecta": trifecta})
     else:
-        _say(f"{path} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())})")
+        say(f"{path} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())})")
         for warning in warnings:
-            _say(f"warning: {warning}")
-        _print_exposures(trifecta)
+            say(f"warning: {warning}")
+        print_exposures(trifecta)
     if strict and warnings:
         raise typer.Exit(1)
 
@@ -69,10 +75,56 @@ def explain_chain(
         print_json(explanation)
     else:
         for depth, hop in enumerate(explanation.hops):
-            _say(f"{USER} with {', '.join(roles)}" if depth == 0 else f"-> {hop.holder}")
-            _print_hop(hop)
-        _say(explanation.verdict)
+            say(f"{USER} with {', '.join(roles)}" if depth == 0 else f"-> {hop.holder}")
+            print_hop(hop)
+        say(explanation.verdict)
     if not explanation.allowed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def test(
+    file: FileArgument = None,
+    cases: Annotated[Path | None, typer.Option(help="By default NAME.tests.yaml, beside NAME.yaml.")] = None,
+    named: FileOption = None,
+    folder: DirOption = DEFAULT_DIR,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the examples of what the policy must allow, ask about and deny."""
+    path = _policy_path(file or named, folder)
+    results = run_cases(load_policy(path), cases or cases_beside(path))
+    failures = [result for result in results if not result.passed]
+    if as_json:
+        print_json({"passed": len(results) - len(failures), "failed": len(failures), "cases": results})
+    else:
+        for result in failures:
+            say(f"FAIL {result.name}: expected {result.expected}, got {result.got}")
+            if result.detail:
+                say(f"     {result.detail}")
+        print(f"{len(results) - len(failures)} passed, {len(failures)} failed")
+    if failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def diff(
+    old: Path,
+    new: Path,
+    folder: DirOption = DEFAULT_DIR,
+    last: Annotated[int, typer.Option(min=0, help="How many of the folder's latest tasks to replay.")] = 1000,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if the policies differ.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Say who gains and loses what, and which recorded calls would be decided differently."""
+    before, after = load_policy(old), load_policy(new)
+    access, settings = access_changes(before, after), setting_changes(before, after)
+    workspace = _workspace(folder)
+    recorded = asyncio.run(_replay(workspace, Replayer(before, after), last)) if workspace and last else None
+    if as_json:
+        print_json({"access": access, "settings": settings, "recorded": recorded})
+    else:
+        print_diff(access, settings, recorded)
+    if exit_code and before.digest != after.digest:
         raise typer.Exit(1)
 
 
@@ -82,13 +134,33 @@ def schema(as_json: JsonOption = False) -> None:
     print(json.dumps(editor_schema(), indent=None if as_json else 2))
 
 
+def _workspace(folder: Path) -> "Workspace | None":
+    """None only if no folder was named, and the default one does not exist."""
+    if folder == DEFAULT_DIR and not folder.exists():
+        return None
+    from broker.workspace import Workspace
+
+    return Workspace.open(folder)
+
+
+async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Replay:
+    from broker.store import Store, open_backend
+    from broker.store.history import latest_tasks
+
+    store = Store(open_backend(workspace.store_url))
+    try:
+        async for entries in latest_tasks(store, count):
+            replayer.add_task(entries)
+    finally:
+        await store.close()
+    return replayer.report
+
+
 def _policy_path(given: Path | None, folder: Path) -> Path:
     if given:
         return given
-    from broker.workspace import CONFIG_FILE, Workspace
-
-    if folder != DEFAULT_DIR or (folder / CONFIG_FILE).exists():
-        return Workspace.open(folder).policy_path
+    if workspace := _workspace(folder):
+        return workspace.policy_path
     if Path("policy.yaml").exists():
         return Path("policy.yaml")
     raise InputError(f"name a policy file: there is no ./policy.yaml, and no working folder at ./{folder}")
@@ -96,42 +168,3 @@ def _policy_path(given: Path | None, folder: Path) -> Path:
 
 def _split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
-
-
-def _say(line: str) -> None:
-    print(visible(line))
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - MAX_NAMES_SHOWN
-    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _print_hop(hop: Hop) -> None:
-    width = max(map(len, hop.tools | hop.removed), default=0)
-    for name, tool in hop.tools.items():
-        _say(f"  {tool.access:<8}{name:<{width}}  {tool.summary}{'  (narrowed here)' if tool.narrowed else ''}")
-    for name, why in hop.removed.items():
-        _say(f"  removed {name:<{width}}  {why}")
-    for label, names in (("agents", hop.delegates_to), ("skills", hop.skills), ("refused", [hop.refused])):
-        if any(names):
-            _say(f"  {label:<8}{', '.join(names)}")
-    print()
-
-
-def _print_exposures(found: list[Exposure]) -> None:
-    if not found:
-        print("No chain holds all three of private data, untrusted content and a way out.")
-        return
-    print(
-        "\nThese chains hold private data, untrusted content and a way out. Guards are for a task that has read both."
-    )
-    for exposure in found:
-        print()
-        _say(" -> ".join(exposure.chain) + (" (all three in this agent alone)" if exposure.alone else ""))
-        _say(f"  private data:      {_some(exposure.private_data)}")
-        _say(f"  untrusted content: {_some(exposure.untrusted_content)}")
-        for way in exposure.ways_out:
-            _say(f"  way out:           {way.name} ({way.kind})")
-            for guard in way.guards:
-                _say(f"    guard: {guard}")

@@ -206,7 +206,12 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
         """True only if this allows nothing that `other` refuses."""
         if other.sealed and not (self.sealed and self._names_in(other) == self.names):
             return False
-        return all(name in self.by_name and self.by_name[name].within(limit) for name, limit in other.by_name.items())
+        return all(self._keeps(name, limit) for name, limit in other.by_name.items())
+
+    def _keeps(self, name: str, limit: Limit) -> bool:
+        if name in self.by_name:
+            return self.by_name[name].within(limit)
+        return limit.optional and self.sealed and "." not in name and name not in self._named
 
     def adds_nothing_to(self, other: "ArgumentLimits") -> bool:
         """As an alternative beside `other`, here or further down the chain."""

@@ -69,8 +69,7 @@ def _ways_out(policy: Policy, reached: Reached) -> Iterator[WayOut]:
     if len(reached.chain) <= (policy.agents[reached.chain[0]].limits or policy.limits).max_depth:
         for name in sorted(reached.permissions.delegates_to):
             if policy.agents[name].remote:
-                guard = "nothing: it is a trusted destination" if name in policy.trusted.names else stop
-                yield WayOut(name, "remote agent", [guard, *_approval(policy.agents[name].approval)])
+                yield WayOut(name, "remote agent", [stop, *_approval(policy.agents[name].approval)])
 
 
 def _own_guards(policy: Policy, tool: Tool, alternatives: tuple[ArgumentLimits, ...]) -> Iterator[str]:

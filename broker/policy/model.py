@@ -28,7 +28,7 @@ class TrustedModel(Section):
     email_domains: frozenset[EmailDomain] = frozenset()
     url_hosts: frozenset[UrlHost] = frozenset()
     names: frozenset[Name] = frozenset()
-    """Other destinations, such as channels, accounts and remote agents."""
+    """Other destinations, such as channels and accounts."""
 
     def build(self) -> TrustedDestinations:
         return TrustedDestinations(tuple(sorted(self.email_domains)), tuple(sorted(self.url_hosts)), self.names)

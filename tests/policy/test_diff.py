@@ -1,0 +1,128 @@
+"""`broker policy diff`."""
+
+import json
+from contextlib import suppress
+
+import pytest
+import yaml
+
+from broker import ApprovalRequired, Broker, Denied
+from tests.support.fleet import echo, merged
+
+
+@pytest.fixture
+def diff(command, write, example_path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(changes, *options, old=example_path):
+        new = write(merged(yaml.safe_load(old.read_bytes()), changes), "new.yaml")
+        assert command("diff", old, new, *options)[0] == 0
+        return json.loads(command("diff", old, new, "--json", *options)[1])
+
+    return run
+
+
+def access(report):
+    return {(each["role"], each["agent"], each["change"], each["name"]) for each in report["access"]}
+
+
+def test_no_change(diff, command, example_path):
+    assert diff({}) == {"access": [], "settings": [], "recorded": None}
+    assert command("diff", example_path, example_path, "--exit-code")[0] == 0
+    diff({"trifecta": "deny"})
+    assert command("diff", example_path, "new.yaml", "--exit-code")[0] == 1
+
+
+def test_changes_are_shown_after_every_intersection(diff):
+    assert access(diff({"tools": {"issue_refund": {"args": {"amount_usd": {"max": 500}}}}})) == set()
+    report = diff({"tools": {"issue_refund": {"args": {"amount_usd": {"max": 10}}}}})
+    assert access(report) == {("support_agent", "tickets", "narrower", "issue_refund")}
+    assert report["access"][0]["after"] == "amount_usd: min 0, max 10"
+    assert [change["path"] for change in report["settings"]] == ["/tools/issue_refund/args/amount_usd/max"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        (
+            {"agents": {"search": {"tools": ["search_docs", "read_contact"]}}},
+            {("employee", "search", "loses", "fetch_url"), ("support_agent", "search", "gains", "read_contact")},
+        ),
+        (
+            {"tools": {"send_email": {"args": {"bcc": {"optional": True}}}}},
+            {(role, "orchestrator", "wider", "send_email") for role in ("employee", "support_agent")},
+        ),
+        (
+            {"tools": {"delete_document": {"args": {"id": {"pattern": "D.*"}}}}},
+            {("support_agent", "tickets", "different", "delete_document")},
+        ),
+        (
+            {"people": {"approver": {"roles": ["finance"]}}},
+            {("manager", "", "loses", "approver"), ("finance", "", "gains", "approver")},
+        ),
+        ({"agents": {"travel": {"skills": ["search_flights", "book"]}}}, {("employee", "travel", "gains", "book")}),
+        (
+            {"limits": {"max_depth": 1}},
+            {(role, "tickets", "loses", "search") for role in ("employee", "support_agent")},
+        ),
+    ],
+)
+def test_who_gains_and_loses(diff, changes, expected):
+    assert access(diff(changes)) == expected
+
+
+def test_a_gain_that_takes_two_roles(diff):
+    changes = {
+        "tools": {"wipe": {"tier": "write", "returns": []}},
+        "roles": {"finance": {"tools": ["wipe"]}},
+        "agents": {"orchestrator": {"tools": ["send_email", "read_report", "wipe"]}},
+    }
+    assert access(diff(changes)) == {("(several roles together)", "orchestrator", "gains", "wipe")}
+
+
+def record_a_task(policy, folder):
+    with Broker.embedded(policy, folder) as hub:
+        user = hub.user("sam", roles=["support_agent"])
+        root = hub.agent("orchestrator").start_task(user, request="Help", conversation=None)
+        gate = hub.agent("tickets").accept(root.delegate("tickets", goal="Help").grant)
+        gate.call("create_ticket", {"title": "Late parcel", "queue": "it"}, echo)
+        gate.call("issue_refund", {"amount_usd": 15}, echo)
+        with pytest.raises(ApprovalRequired) as asked:
+            gate.call("issue_refund", {"amount_usd": 25}, echo)
+        hub.person("meg", roles=["manager"]).approve(asked.value.approval_id)
+        gate.call("issue_refund", {"amount_usd": 25}, echo)
+        for tool, args in (("issue_refund", {"amount_usd": 40}), ("delete_document", {"id": "DOC-1"})):
+            with suppress(Denied):
+                gate.call(tool, args, echo)
+
+
+def changed(report):
+    return [(each["action"], each["before"], each["after"]) for each in report["recorded"]["changed"]]
+
+
+def test_recorded_calls_that_would_change(diff, example_path, tmp_path):
+    record_a_task(example_path, tmp_path / "state")
+    assert diff({})["recorded"] == {"tasks": 1, "decisions": 7, "not_replayable": 0, "changed": []}
+    assert diff({}, "--last", "0")["recorded"] is None
+    assert changed(diff({"tools": {"issue_refund": {"max_total": {"amount_usd": 30}}}})) == [
+        ("issue_refund", "ask", "deny (tool_limit_exceeded)")
+    ]
+    assert changed(diff({"agents": {"tickets": {"tools": ["create_ticket", "issue_refund"]}}})) == [
+        ("issue_refund", "deny (argument_not_allowed)", "ask"),
+        ("delete_document", "ask", "deny (tool_not_allowed)"),
+    ]
+    # A label that an earlier call would have added reaches the calls after it.
+    assert changed(diff({"tools": {"create_ticket": {"returns": ["untrusted", "sensitive"]}}})) == [
+        ("issue_refund", "allow", "ask")
+    ]
+    cut_off = changed(diff({"agents": {"orchestrator": {"delegates_to": []}}}))
+    assert len(cut_off) == 6 and {after for *_, after in cut_off} == {"deny (agent_not_allowed)"}
+
+
+def test_a_redacted_argument_is_not_guessed_at(diff, write, example_path, tmp_path):
+    old = write(
+        merged(yaml.safe_load(example_path.read_bytes()), {"tools": {"issue_refund": {"redact": ["amount_usd"]}}})
+    )
+    record_a_task(old, tmp_path / "elsewhere")
+    recorded = diff({"tools": {"issue_refund": {"max_calls": 9}}}, "--dir", "elsewhere", old=old)["recorded"]
+    assert (recorded["not_replayable"], recorded["changed"]) == (3, [])
