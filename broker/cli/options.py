@@ -12,6 +12,20 @@ from broker.files import parse_duration
 DEFAULT_DIR = Path("state")
 DirOption = Annotated[Path, typer.Option("--dir", envvar="BROKER_DIR", help="The working folder.")]
 """Write `folder: DirOption = DEFAULT_DIR`."""
+FileArgument = Annotated[
+    Path | None, typer.Argument(metavar="[FILE]", help="By default the working folder's policy, or ./policy.yaml.")
+]
+FileOption = Annotated[Path | None, typer.Option("--policy", help="The same as FILE.")]
+
+
+def policy_path(given: Path | None, folder: Path) -> Path:
+    if given:
+        return given
+    if workspace := _workspace(folder):
+        return workspace.policy_path
+    if Path("policy.yaml").exists():
+        return Path("policy.yaml")
+    raise InputError(f"name a policy file: there is no ./policy.yaml, and no working folder at ./{folder}")
 
 
 def seconds(duration: str) -> int:

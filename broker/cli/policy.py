@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from broker.cli.options import DEFAULT_DIR, DirOption
+from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption, policy_path
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
-from broker.errors import InputError
 from broker.policy import load_policy
 from broker.policy.advice import warnings_for
 from broker.policy.cases import cases_beside, run_cases
@@ -26,11 +25,6 @@ if TYPE_CHECKING:
 
 app = command_group("Check, explain, test and compare policies.")
 
-FileArgument = Annotated[
-    Path | None, typer.Argument(metavar="[FILE]", help="By default the working folder's policy, or ./policy.yaml.")
-]
-FileOption = Annotated[Path | None, typer.Option("--policy", help="The same as FILE.")]
-
 
 @app.command()
 def check(
@@ -41,7 +35,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Validate a policy, and list where private data, untrusted content and a way out meet."""
-    path = _policy_path(file or named, folder)
+    path = policy_path(file or named, folder)
     policy = load_policy(path)
     tasks = widest_chains(policy)
     warnings, trifecta = list(warnings_for(policy, tasks)), list(exposures(policy, tasks))
@@ -68,7 +62,7 @@ def explain_chain(
     as_json: JsonOption = False,
 ) -> None:
     """Show what is left at each hop of a chain, and who removed the rest."""
-    policy = load_policy(_policy_path(file or named, folder))
+    policy = load_policy(policy_path(file or named, folder))
     roles = [name for given in role for name in ([given] if given in policy.roles else _split(given))]
     explanation = explain(policy, roles, _split(chain), tool)
     if as_json:
@@ -91,7 +85,7 @@ def test(
     as_json: JsonOption = False,
 ) -> None:
     """Run the examples of what the policy must allow, ask about and deny."""
-    path = _policy_path(file or named, folder)
+    path = policy_path(file or named, folder)
     results = run_cases(load_policy(path), cases or cases_beside(path))
     failures = [result for result in results if not result.passed]
     if as_json:
@@ -154,16 +148,6 @@ async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Rep
     finally:
         await store.close()
     return replayer.report
-
-
-def _policy_path(given: Path | None, folder: Path) -> Path:
-    if given:
-        return given
-    if workspace := _workspace(folder):
-        return workspace.policy_path
-    if Path("policy.yaml").exists():
-        return Path("policy.yaml")
-    raise InputError(f"name a policy file: there is no ./policy.yaml, and no working folder at ./{folder}")
 
 
 def _split(names: str) -> list[str]:
