@@ -8,6 +8,7 @@ import typer
 from broker.cli.options import DEFAULT_DIR, DirOption, seconds
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.errors import InputError
+from broker.files import unknown
 from broker.identity import spiffe
 from broker.identity.settings import Kind
 from broker.policy import load_policy
@@ -76,7 +77,7 @@ def _known(workspace: Workspace, options: list[str]) -> list[str]:
         known = load_policy(workspace.policy_path).roles
         for role in roles:
             if role not in known:
-                raise InputError(f"the policy has no role {role!r}; it has {', '.join(known) or 'none'}")
+                raise InputError(unknown("role", role, known))
     return roles
 
 

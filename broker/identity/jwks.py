@@ -48,6 +48,7 @@ class KeySet:
         self._keys: list[Key] = []
         self._fetched = self._tried = -math.inf
         self._failed = False
+        self.answered_at = ""  # the Date header of the last answer, by which to compare clocks
         self._refreshing: asyncio.Task[None] | None = None
 
     async def find(self, kid: str | None, algorithm: str) -> list[Any]:
@@ -109,14 +110,14 @@ class KeySet:
         # Loading the trusted roots takes long enough to stall other requests.
         async with await asyncio.to_thread(self._client, httpx.AsyncClient) as client:
             if issuer.jwks_url:
-                return await _get(client, issuer.jwks_url)
-            discovered = await _get(client, issuer.issuer.rstrip("/") + "/.well-known/openid-configuration")
+                return await self._get(client, issuer.jwks_url)
+            discovered = await self._get(client, issuer.issuer.rstrip("/") + "/.well-known/openid-configuration")
             if discovered.get("issuer") != issuer.issuer:
                 raise ValueError(f"its discovery document names the issuer {discovered.get('issuer')!r}")
             url = key_url(str(discovered.get("jwks_uri")))
             if issuer.issuer.startswith("https:") and not url.startswith("https:"):
                 raise ValueError("its discovery document points from https to plain http")
-            return await _get(client, url)
+            return await self._get(client, url)
 
     def _client(self, make: "type[httpx.AsyncClient]") -> "httpx.AsyncClient":
         issuer = self._issuer
@@ -124,18 +125,18 @@ class KeySet:
         # Plain http is for loopback, and must not take a detour through a proxy.
         return make(verify=verify, trust_env=(issuer.jwks_url or issuer.issuer).startswith("https:"))
 
-
-async def _get(client: "httpx.AsyncClient", url: str) -> dict[str, Any]:
-    # Raw bytes, since a compressed body could grow past the limit before it is counted.
-    async with client.stream("GET", url, headers={"accept-encoding": "identity"}) as response:
-        if response.status_code != 200:
-            raise ValueError(f"{url} answered {response.status_code}")
-        body = bytearray()
-        async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > MAX_BYTES:
-                raise ValueError(f"{url} sent more than {MAX_BYTES} bytes")
-    return _json_object(bytes(body))
+    async def _get(self, client: "httpx.AsyncClient", url: str) -> dict[str, Any]:
+        # Raw bytes, since a compressed body could grow past the limit before it is counted.
+        async with client.stream("GET", url, headers={"accept-encoding": "identity"}) as response:
+            if response.status_code != 200:
+                raise ValueError(f"{url} answered {response.status_code}")
+            self.answered_at = "" if "age" in response.headers else response.headers.get("date", "")
+            body = bytearray()
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise ValueError(f"{url} sent more than {MAX_BYTES} bytes")
+        return _json_object(bytes(body))
 
 
 def _json_object(content: bytes) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cryptography import x509
 
 from broker.errors import InputError
+from broker.files import unknown
 from broker.identity import enrolment, pem
 from broker.workspace import KEYRINGS, Workspace
 
@@ -74,7 +75,7 @@ def _reissue(workspace: Workspace, name: str) -> list[str]:
 
 def _require_own(workspace: Workspace, name: str) -> None:
     if name not in ROTATABLE:
-        raise InputError(f"no key {name!r}: choose among {', '.join(ROTATABLE)}")
+        raise InputError(unknown("key", name, ROTATABLE))
     if name == "server" and workspace.config.tls.certificate:
         raise InputError("the certificate is your own: replace its files, and a running broker picks them up")
     if name == "ca" and not _has_local_ca(workspace):

@@ -4,6 +4,7 @@ import re
 
 from broker.core.policy import AgentPolicy, Policy
 from broker.errors import InputError
+from broker.files import unknown
 
 
 def checked_name(agent: str) -> str:
@@ -32,7 +33,7 @@ def issuable_id(policy: Policy, name: str, trust_domain: str) -> str:
     """The ID for an agent's credentials. Raises InputError where the broker would refuse them."""
     agent = policy.agents.get(name)
     if agent is None:
-        raise InputError(f"the policy has no agent {name!r}; it has {', '.join(policy.agents) or 'none'}")
+        raise InputError(unknown("agent", name, policy.agents))
     if agent.remote:
         raise InputError(f"{name} is a remote agent: the broker calls it, so it has no credentials to call the broker")
     spiffe_id = id_of(agent, trust_domain)

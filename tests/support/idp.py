@@ -38,8 +38,8 @@ class IdentityProvider:
                 provider.fetches += self.path == "/keys"
                 provider.gate.wait(30)
                 status, headers, body = provider.answers.get(self.path) or provider.honest(self.path)
-                self.send_response(status)
-                for name, value in {"content-length": len(body), **headers}.items():
+                self.send_response_only(status)
+                for name, value in {"content-length": len(body), "date": self.date_time_string(), **headers}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(body)
