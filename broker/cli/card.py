@@ -12,6 +12,7 @@ from broker.cards.reading import read_card
 from broker.cards.signing import CardSigner
 from broker.cards.sources import read_file
 from broker.cards.verify import verify_card
+from broker.cli import card_registry
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.core.documents import canonical, document_hash
 from broker.core.remote import Egress, is_url
@@ -20,6 +21,7 @@ from broker.protocol.schema import Json
 from broker.text import visible
 
 app = command_group("Verify Agent Cards, and manage the registry of remote agents.")
+app.add_typer(card_registry.app)
 
 Source = Annotated[str, typer.Argument(metavar="FILE_OR_URL")]
 Networks = Annotated[list[str] | None, typer.Option("--allow-network", help="A private network that a URL may be on.")]

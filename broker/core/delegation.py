@@ -36,7 +36,9 @@ class Terms(msgspec.Struct):
     facts: dict[str, Any] = {}
 
 
-def delegate(chain: Chain, request: DelegationRequest, vet_remote: Callable[[Chain, AgentPolicy], Terms]) -> Chain:
+def delegate(
+    chain: Chain, request: DelegationRequest, vet_remote: Callable[[Chain, AgentPolicy, frozenset[str] | None], Terms]
+) -> Chain:
     ledger, authority, parent, limits = chain.ledger, chain.authority, chain.grant, chain.limits
     # 1. A repeat gets the same job, and costs nothing.
     child_id = chain.child_id(request.id)
@@ -68,7 +70,7 @@ def delegate(chain: Chain, request: DelegationRequest, vet_remote: Callable[[Cha
     if chain.task.delegations >= limits.max_delegations:
         raise Refusal(Reason.DELEGATIONS_EXCEEDED, f"max_delegations is {limits.max_delegations}")
     # 5. The peer: its card, its health, and the money to pay it.
-    terms = vet_remote(chain, callee) if callee.remote else None
+    terms = vet_remote(chain, callee, request.tools) if callee.remote else None
     breaker.check(chain, callee.name)
     cap = budget.capped(budget.capped(budget.check(chain, FREE), callee.budget), request.cap)
     # 6. What leaves for a vendor is egress. This is last, since it uses up an approval.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from broker.core import approvals, breaker, claims, jsontext, labels
+from broker.core import approvals, breaker, claims, jsontext, labels, remote_state
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
 from broker.core.reasons import Reason, Refusal
@@ -32,7 +32,7 @@ def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
     if len(chain.grants) > 1 and (pending := approvals.pending_below(chain)):
         raise approvals.waiting_for(pending[0].id)  # pending is never success
     try:
-        result = _checked_result(chain, result_text)
+        result = checked_result(chain, result_text)
     except Refusal as refusal:
         end(chain, Reason.INVALID_RESULT, failed=True, text={"message": refusal.detail})
         raise
@@ -130,6 +130,8 @@ def _close(
     grant = chain.grant
     grant.open, grant.ending = False, reason
     chain.ledger.put(grant)
+    if grant.remote:
+        remote_state.note_ended(chain.ledger, grant.id)
     facts = {"state": grant.state, "used": grant.used, **facts}
     if grant.isolated and (reason or says_more):  # anything but its closed result is free text
         labels.add(chain.parent(), [labels.UNTRUSTED])
@@ -147,7 +149,7 @@ def _is_repeat(chain: Chain, fingerprint: str) -> bool:
     return outcome is not None and outcome.fingerprint == fingerprint
 
 
-def _checked_result(chain: Chain, result_text: str) -> Any:
+def checked_result(chain: Chain, result_text: str) -> Any:
     result = jsontext.decode(result_text.encode() or b"null", "result", Reason.INVALID_RESULT)
     definition = chain.authority.policy.agents.get(chain.grant.agent)
     if definition is None or (chain.grant.isolated and not definition.isolated):

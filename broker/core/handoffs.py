@@ -11,6 +11,7 @@ from broker.core.destinations import Reach, reach_of_links
 from broker.core.policy import AgentPolicy, Tier
 from broker.core.reasons import Reason, Refusal
 from broker.core.schemas import schema_problem
+from broker.core.state import Handoff
 
 
 class Content(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,6 +36,12 @@ def parse(callee: AgentPolicy, goal: str, constraints: str, input: str) -> Conte
             jsontext.decode(input.encode(), "input", Reason.INVALID_HANDOFF) if input else None,
         ),
     )
+
+
+def stored(job: Chain) -> Content:
+    """What was admitted, which an approver may have edited."""
+    row = job.ledger.need(Handoff, job.grant.id)
+    return Content(row.goal, msgspec.json.decode(row.constraints), msgspec.json.decode(row.input or "null"))
 
 
 def from_edit(callee: AgentPolicy, edit: dict[str, Any]) -> Content:

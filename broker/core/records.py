@@ -33,6 +33,12 @@ class Kind(StrEnum):
     POLICY_LOADED = "policy_loaded"
     KEYS_CHANGED = "keys_changed"
     LABELS_CLEARED = "labels_cleared"
+    REMOTE_MESSAGE = "remote_message"
+    REMOTE_READ = "remote_read"
+    REMOTE_UPDATE = "remote_update"
+    REMOTE_COST = "remote_cost"
+    REMOTE_CANCELLED = "remote_cancelled"
+    CARD_UNREACHABLE = "card_unreachable"
 
 
 class Record(msgspec.Struct, omit_defaults=True):

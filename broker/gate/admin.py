@@ -9,6 +9,7 @@ from broker.core.reasons import Reason
 from broker.gate.clients import PersonClient
 from broker.gate.values import to_json
 from broker.v1 import admin_pb2 as pb
+from broker.v1 import registry_pb2
 from broker.v1.broker_pb2 import Empty
 
 Decide = pb.DecideApprovalRequest
@@ -69,6 +70,21 @@ class Admin(PersonClient):
 
     async def reset_breaker(self, peer: str, *, tenant: str = "") -> None:
         await self.rpc("Admin.ResetBreaker", pb.ResetBreakerRequest(peer=peer, tenant=tenant))
+
+    async def fetch_card(self, agent: str) -> registry_pb2.Card:
+        """Register a remote agent's card, or fetch it again, for review."""
+        return await self._card("FetchCard", registry_pb2.CardRequest(agent=agent))
+
+    async def approve_card(self, agent: str, hash: str) -> registry_pb2.Card:
+        """`hash` is the one that you reviewed."""
+        return await self._card("ApproveCard", registry_pb2.ApproveCardRequest(agent=agent, hash=hash))
+
+    async def revoke_card(self, agent: str, *, note: str = "") -> registry_pb2.Card:
+        return await self._card("RevokeCard", registry_pb2.RevokeCardRequest(agent=agent, note=note))
+
+    async def _card(self, method: str, request: Message) -> registry_pb2.Card:
+        card: registry_pb2.Card = await self.rpc(f"Registry.{method}", request)
+        return card
 
     async def _decide(self, request: Decide) -> pb.Approval:
         decided: pb.Approval = await self.rpc("Admin.DecideApproval", request)

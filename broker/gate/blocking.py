@@ -103,3 +103,6 @@ class Admin(PersonClient):
     clear_labels = _blocking(admin.Admin.clear_labels)
     breakers = _blocking(admin.Admin.breakers)
     reset_breaker = _blocking(admin.Admin.reset_breaker)
+    fetch_card = _blocking(admin.Admin.fetch_card)
+    approve_card = _blocking(admin.Admin.approve_card)
+    revoke_card = _blocking(admin.Admin.revoke_card)

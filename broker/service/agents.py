@@ -1,21 +1,39 @@
 """The Broker service: what agents call. Each method is the RPC of the same name in protos/."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from broker import wire
-from broker.core import approvals, budget, calls, claims, delegation, endings, outcomes, refusals, tasks
+from broker.core import (
+    approvals,
+    budget,
+    calls,
+    claims,
+    delegation,
+    endings,
+    handoffs,
+    jsontext,
+    outcomes,
+    refusals,
+    remote_requests,
+    tasks,
+)
 from broker.core.approvals import Approval
 from broker.core.authority import Authority
 from broker.core.chain import Chain
+from broker.core.handoffs import Content
 from broker.core.ledger import Ledger
-from broker.core.policy import AgentPolicy
 from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
+from broker.core.remote_requests import Sending
 from broker.core.state import Claim, Grant, Outcome
 from broker.identity.grants import GrantClaims
 from broker.service import queries, views
 from broker.service.runtime import Service
 from broker.v1 import broker_pb2 as pb
+
+T = TypeVar("T")
 
 _OUTCOMES: dict[int, outcomes.How] = {
     pb.ReportRequest.OUTCOME_DONE: "done",
@@ -28,10 +46,6 @@ _LOCAL_REFUSALS = (Reason.INVALID_ARGUMENTS, Reason.ARGUMENT_NOT_ALLOWED, Reason
 _KEEP_WAITING = [wire.REASON_NUMBERS[reason] for reason in (Reason.STILL_RUNNING, Reason.APPROVAL_REQUIRED)]
 MAX_ASKED_TOOLS = 10_000
 MAX_NOTE_CHARS = 65_536
-
-
-def _vet_remote(chain: Chain, callee: AgentPolicy) -> delegation.Terms:
-    raise Refusal(Reason.CARD_NOT_APPROVED, f"{callee.name} has no approved card")
 
 
 class AgentApi:
@@ -102,15 +116,18 @@ class AgentApi:
         return pb.Empty()
 
     async def delegate(self, agent: str, request: pb.DelegateRequest) -> pb.Job:
-        def delegate(chain: Chain) -> tuple[pb.Job, GrantClaims | None]:
+        def delegate(chain: Chain) -> tuple[tuple[pb.Job, GrantClaims | None], Sending | None]:
             records_before = chain.task.records
-            job = delegation.delegate(chain, _delegation_request(request), _vet_remote)
-            view = views.job if chain.task.records == records_before else views.new_job
-            return view(job, request.id), self._claims(job)
+            job = delegation.delegate(chain, _delegation_request(request), remote_requests.vet)
+            if chain.task.records == records_before:
+                return (views.job(job, request.id), self._claims(job)), None
+            sending = remote_requests.sending(chain, job, handoffs.stored(job)) if job.grant.remote else None
+            return (views.new_job(job, request.id), self._claims(job)), sending
 
-        return self._signed(
-            *await self._service.as_holder(agent, request.grant, "delegate", delegate, target=request.agent)
-        )
+        callee = self._service.policy.agents.get(request.agent)
+        admitted = self._service.as_holder(agent, request.grant, "delegate", delegate, target=request.agent)
+        delivered = self._deliver(admitted)
+        return self._signed(*await (asyncio.shield(delivered) if callee and callee.remote else delivered))
 
     async def get_job(self, agent: str, request: pb.JobRequest) -> pb.Job:
         def look(chain: Chain) -> tuple[tuple[pb.Job, GrantClaims | None], Sequence[str]]:
@@ -128,10 +145,16 @@ class AgentApi:
         )
 
     async def reply_to_job(self, agent: str, request: pb.ReplyRequest) -> pb.Job:
-        def reply(job: Chain) -> None:
-            raise Refusal(Reason.INVALID_REQUEST, "the job is not waiting for input")
+        def reply(chain: Chain) -> tuple[pb.Job, Sending]:
+            job, text = chain.job(request.id), wire.text(request.text, "text")
+            if not job.grant.remote:
+                raise Refusal(Reason.INVALID_REQUEST, "the job is not waiting for input")
+            data = jsontext.decode(request.input_json.encode() or b"null", "input", Reason.INVALID_HANDOFF)
+            reply_id = wire.name(request.reply_id, "reply_id")
+            sending = remote_requests.later_message(chain, job, reply_id, Content(text, input=data), must_wait=True)
+            return views.job(job, request.id), sending
 
-        return await self._on_job(agent, request.grant, request.id, "reply", reply)
+        return await asyncio.shield(self._deliver(self._service.as_holder(agent, request.grant, "reply", reply)))
 
     async def cancel_job(self, agent: str, request: pb.JobRequest) -> pb.Job:
         def cancel(job: Chain) -> None:
@@ -224,6 +247,13 @@ class AgentApi:
             return views.job(job, job_id)
 
         return await self._service.as_holder(agent, token, action, on_job, must_be_open=False)
+
+    async def _deliver(self, admitted: Awaitable[tuple[T, Sending | None]]) -> T:
+        """Shield this: a message that is admitted must be sent even if its caller has gone, as no repeat sends it."""
+        answer, sending = await admitted
+        if sending:
+            self._service.remote_work.deliver(sending)
+        return answer
 
     def _claims(self, job: Chain) -> GrantClaims | None:
         return None if job.grant.remote else self._service.claims(job)

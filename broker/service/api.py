@@ -8,12 +8,14 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
 from broker.service.admin import AdminApi
 from broker.service.agents import AgentApi
+from broker.service.cards import RegistryApi
 from broker.service.runtime import Service
-from broker.v1 import admin_pb2, broker_pb2
+from broker.v1 import admin_pb2, broker_pb2, registry_pb2
 
 SERVICES: list[tuple[ServiceDescriptor, Callable[[Service], object]]] = [
     (broker_pb2.DESCRIPTOR.services_by_name["Broker"], AgentApi),
     (admin_pb2.DESCRIPTOR.services_by_name["Admin"], AdminApi),
+    (registry_pb2.DESCRIPTOR.services_by_name["Registry"], RegistryApi),
 ]
 
 

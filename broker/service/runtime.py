@@ -6,10 +6,11 @@ import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from broker.core import endings, refusals
+from broker.core import card_checks, endings, refusals, remote_reports
 from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger
@@ -26,11 +27,15 @@ from broker.store import Store, open_backend
 from broker.watch import stamp
 from broker.workspace import Workspace
 
+if TYPE_CHECKING:
+    from broker.service.remote_work import RemoteWork
+
 T = TypeVar("T")
 
 TICK_SECONDS = 0.25
 DRAIN_SECONDS = 10
 TIMERS_AT_ONCE = 64
+ERRANDS_AT_ONCE = 256
 MAX_WAIT_MS = 30_000
 
 log = logging.getLogger("broker")
@@ -61,6 +66,7 @@ class Service:
                 await service.install(policy)
                 service.spawn(service._follow_policy(policy_path, loaded))
                 service.every(TICK_SECONDS, service.run_timers)
+                service.every(TICK_SECONDS, service.run_errands)
                 keys = KeyRecorder(service)
                 await keys.look()
                 service.every(TICK_SECONDS, keys.look)
@@ -174,6 +180,23 @@ class Service:
         while await self.decide(_expire_due):
             pass
 
+    @cached_property
+    def remote_work(self) -> "RemoteWork":
+        from broker.service.remote_work import RemoteWork  # slow to import, and of no use without remote agents
+
+        return RemoteWork(self)
+
+    async def run_errands(self) -> None:
+        if any(agent.remote for agent in self.policy.agents.values()):
+            errands, cards = await self.decide(
+                lambda ledger, authority: (
+                    remote_reports.take_errands(ledger, authority, ERRANDS_AT_ONCE),
+                    card_checks.take_due(ledger, authority.policy),
+                )
+            )
+            if errands or cards:
+                self.remote_work.run_errands(errands, cards)
+
     async def _visit(self) -> None:
         try:
             await self.decide(lambda ledger, authority: None)
@@ -205,9 +228,13 @@ class Service:
 
     async def _stop(self) -> None:
         self.draining = True
+        if "remote_work" in vars(self):
+            await self.remote_work.finish()
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+        if "remote_work" in vars(self):
+            await self.remote_work.relay.routes.close()
         await self.authenticator.aclose()
         await self.store.close()
 

@@ -41,7 +41,8 @@ class Executor(AgentExecutor):
         if text in stop:
             return await stop[text](task.new_agent_message([Part(text=f"about {text}")]))
         await task.start_work()
-        while text == "wait" and not self.released.is_set():  # noqa: ASYNC110
+        released = self.released
+        while text == "wait" and not released.is_set():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         if text.startswith("{"):
             order = json.loads(text)
@@ -83,6 +84,12 @@ class Vendor:
         self._server.should_exit = self._server.force_exit = True
         self._thread.join(30)
 
+    def reset(self):
+        self.card_status = self.status = 200
+        self.card = json.loads(self._first_card)
+        self.requests.clear()
+        self.executor.__init__()
+
     async def _serve(self):
         rpc = grpc.aio.server()
         port = rpc.add_insecure_port("127.0.0.1:0")
@@ -100,6 +107,7 @@ class Vendor:
             "defaultOutputModes": ["text/plain"],
             "skills": [skill("search_flights"), skill("book_flights")],
         }
+        self._first_card = json.dumps(self.card)
         card = ParseDict(self.card, AgentCard())
         extended = ParseDict({**self.card, "description": "Finds flights, for members."}, AgentCard())
         handler = DefaultRequestHandler(self.executor, InMemoryTaskStore(), card, extended_agent_card=extended)

@@ -1,0 +1,78 @@
+"""Who owns a remote agent's task and context IDs.
+
+The vendor sees one caller, the broker, so it cannot keep ours apart. An ID belongs to the workload and user that made
+it, within one conversation, which is also as far as labels carry. To anybody else it does not exist.
+"""
+
+from broker.core import jsontext
+from broker.core.chain import Chain
+from broker.core.ledger import Row
+from broker.core.reasons import Reason, Refusal
+from broker.core.remote_state import RemoteJob
+
+_LAST_MS = 10**14
+
+
+class OwnedTask(Row, kw_only=True):
+    kind = "remote-task:"
+    owner: str
+    job: str
+
+
+class OwnedContext(Row, kw_only=True):
+    kind = "remote-context:"
+    owner: str
+
+
+class Listed(Row, kw_only=True):
+    """One owner's jobs, newest first."""
+
+    kind = "remote-list:"
+    job: str
+
+
+def owner_of(caller: Chain, peer: str) -> str:
+    task = caller.task
+    scope = (peer, caller.grant.agent, task.user.tenant, task.user.id, task.conversation, task.conversation or task.id)
+    return jsontext.digest(jsontext.encode(scope))
+
+
+def job_of(caller: Chain, peer: str, task_id: str) -> Chain:
+    owned = caller.ledger.get(OwnedTask, f"{peer}:{task_id}")
+    if owned is None or owned.owner != owner_of(caller, peer):
+        raise _not_found()
+    return caller.at(owned.job)
+
+
+def require_context(caller: Chain, peer: str, context_id: str) -> None:
+    """A context that nobody has used is free: clients may name their own."""
+    owned = caller.ledger.get(OwnedContext, f"{peer}:{context_id}")
+    if owned and owned.owner != owner_of(caller, peer):
+        raise _not_found()
+
+
+def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
+    """False if the task is somebody else's, as when a vendor answers two callers' equal message IDs with one task."""
+    ledger, peer = job.ledger, job.grant.agent
+    owner = owner_of(caller, peer)
+    if task_id:
+        owned = ledger.get(OwnedTask, f"{peer}:{task_id}")
+        if owned and owned.owner != owner:
+            return False
+        ledger.put(OwnedTask(id=f"{peer}:{task_id}", owner=owner, job=job.grant.id))
+        ledger.put(Listed(id=f"{owner}:{_LAST_MS - ledger.now}:{job.grant.id[-8:]}", job=job.grant.id))
+    if context_id and ledger.get(OwnedContext, f"{peer}:{context_id}") is None:
+        ledger.put(OwnedContext(id=f"{peer}:{context_id}", owner=owner))
+    return True
+
+
+def newest(caller: Chain, peer: str, limit: int) -> list[RemoteJob]:
+    ledger, by_task = caller.ledger, dict[str, RemoteJob]()
+    for listed in ledger.scan(Listed, f"{owner_of(caller, peer)}:", limit=limit):
+        if row := ledger.get(RemoteJob, listed.job):
+            by_task.setdefault(row.task_id, row)
+    return list(by_task.values())
+
+
+def _not_found() -> Refusal:
+    return Refusal(Reason.NOT_FOUND, "the caller has no remote task or context with that ID", cause="remote_id")

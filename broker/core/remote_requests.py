@@ -1,0 +1,196 @@
+"""What may be sent to a remote agent. `gate.delegate` and the A2A gateway both ask here."""
+
+import msgspec
+
+from broker.core import breaker, budget, delegation, endings, handoffs, jsontext, labels, pins, rates, remote_ids
+from broker.core.amounts import Amounts
+from broker.core.chain import Chain
+from broker.core.delegation import DelegationRequest, Terms
+from broker.core.handoffs import Content
+from broker.core.ledger import Ledger, Row
+from broker.core.policy import MINUTE_MS, AgentPolicy, Policy, Rate
+from broker.core.principals import User
+from broker.core.reasons import Reason, Refusal
+from broker.core.records import Kind
+from broker.core.redaction import masked
+from broker.core.remote import Remote
+from broker.core.remote_state import CardCheck, RemoteJob, schedule
+from broker.core.state import Grant, Outcome
+
+READ_RATE = Rate(6000, MINUTE_MS)  # for each owner: reads cost no budget, and each is recorded
+SENDING_MS = 30_000
+
+
+class Approved(msgspec.Struct):
+    """A remote agent whose card is in order."""
+
+    name: str
+    remote: Remote
+    card_hash: str
+    card: str
+
+
+class Leave(msgspec.Struct):
+    """Leave to talk to a remote agent, as plain values that outlast the transaction."""
+
+    peer: Approved
+    trace_id: str
+    holder: str  # the grant that asked
+    time_ms: int
+    job: str = ""
+    turn: int = 0
+    task_id: str = ""
+    context_id: str = ""
+
+
+class Sending(msgspec.Struct):
+    """A message that was admitted. Without `content` it is a repeat, and must not be sent again."""
+
+    leave: Leave
+    user: User
+    content: Content | None = None
+    left: Amounts = Amounts()
+    skills: frozenset[str] = frozenset()
+    receipt: str = ""  # of a later message
+    earlier_reply: str = ""
+
+
+class Receipt(Row, kw_only=True):
+    """A message after the first, so that repeating it does nothing."""
+
+    kind = "remote-message:"
+    fingerprint: str
+
+
+def approved(ledger: Ledger, policy: Policy, name: str) -> Approved:
+    definition = policy.agents.get(name)
+    if definition is None or definition.remote is None:
+        raise Refusal(Reason.AGENT_NOT_ALLOWED, "the policy has no remote agent of that name")
+    remote, pin, check = definition.remote, pins.usable(ledger, "card", name), ledger.get(CardCheck, name)
+    if pin.notes.get("source") != remote.card:
+        raise Refusal(Reason.CARD_NOT_APPROVED, f"the card of {name} has not been fetched from its new address")
+    if check and check.failing_since and ledger.now - check.failing_since > remote.max_stale_ms:
+        raise Refusal(Reason.CARD_NOT_APPROVED, f"the card of {name} has been out of reach for over `max_stale`")
+    return Approved(name, remote, pin.approved_hash, pin.approved)
+
+
+def reachable(caller: Chain, name: str) -> Approved:
+    caller.authority.for_child(caller.permissions(), name, None)
+    return approved(caller.ledger, caller.authority.policy, name)
+
+
+def vet(chain: Chain, callee: AgentPolicy, asked: frozenset[str] | None) -> Terms:
+    peer = approved(chain.ledger, chain.authority.policy, callee.name)
+    if asked and callee.skills.isdisjoint(asked):
+        raise Refusal(Reason.TOOL_NOT_ALLOWED, f"none of those skills is among the `skills` of {callee.name}")
+    price = peer.remote.price_micros
+    facts = {"card": peer.card_hash, "cost_source": "self_reported" if price is None else "configured"}
+    return Terms(Amounts(cost_micros=price or 0), facts)
+
+
+def leave_for(caller: Chain, peer: Approved, job: Chain | None) -> Leave:
+    time_ms = min(caller.time_left_ms(), caller.authority.policy.agents[peer.name].timeout_ms)
+    if job is None:
+        return Leave(peer, caller.task.id, caller.grant.id, time_ms)
+    if job.grant.open:
+        time_ms = min(time_ms, job.time_left_ms())
+    leave = Leave(peer, job.task.id, caller.grant.id, time_ms, job.grant.id)
+    if row := job.ledger.get(RemoteJob, job.grant.id):
+        leave.turn, leave.task_id, leave.context_id = row.turn, row.task_id, row.context_id
+    return leave
+
+
+def sending(caller: Chain, job: Chain, content: Content | None, receipt: str = "") -> Sending:
+    leave = leave_for(caller, approved(job.ledger, job.authority.policy, job.grant.agent), job)
+    return Sending(leave, job.task.user, content, budget.remaining(job), job.permissions().skills, receipt)
+
+
+def first_message(caller: Chain, request: DelegationRequest, context_id: str) -> Sending:
+    """From an A2A client. `request.id` names the message and its content, so that a retry finds the same job."""
+    ledger, message_id = caller.ledger, request.id
+    first = row = ledger.get(RemoteJob, job_id := caller.child_id(message_id))
+    if first and first.successors:
+        row = ledger.get(RemoteJob, job_id := caller.child_id(f"{message_id}:{first.successors}"))
+    if ledger.get(Grant, job_id) and not (row and row.spent):
+        return _repeat(caller, caller.at(job_id), row)
+    if context_id:
+        remote_ids.require_context(caller, request.agent, context_id)
+    if first:
+        request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}")
+    job = delegation.delegate(caller, request, vet)
+    if first:
+        first.successors += 1
+        ledger.put(first)
+    if context_id:
+        remote_ids.claim(caller, job, "", context_id)
+    return sending(caller, job, handoffs.stored(job))
+
+
+def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
+    reachable(caller, job.grant.agent)
+    endings.expire_if_overdue(job)
+    if row is None and job.grant.open:
+        raise Refusal(Reason.STILL_RUNNING, "this message is on its way", hint="Send it again in a moment.")
+    if row is None or not (row.task_id or row.reply):
+        hint = "This message may have been acted on. To send it again, give it a new messageId."
+        raise Refusal(Reason.OUTCOME_UNKNOWN, "the answer to this message was lost", hint=hint)
+    repeat = sending(caller, job, None)
+    repeat.earlier_reply = row.reply
+    return repeat
+
+
+def later_message(caller: Chain, job: Chain, message_id: str, content: Content, *, must_wait: bool) -> Sending:
+    """Each one is egress again, is priced again, and counts a step, so that no exchange goes on for ever."""
+    ledger, name = caller.ledger, job.grant.agent
+    reachable(caller, name)
+    receipt_id, fingerprint = job.row_id(job.grant.id, message_id), jsontext.fingerprint(content.as_arguments())
+    if receipt := ledger.get(Receipt, receipt_id):
+        if receipt.fingerprint != fingerprint:
+            raise Refusal(Reason.ID_REUSED, "this ID sent another message")
+        return sending(caller, job, None)
+    endings.expire_if_overdue(job)
+    row = ledger.get(RemoteJob, job.grant.id)
+    if not job.grant.open:
+        raise Refusal(Reason.GRANT_ENDED, f"the job has ended: {job.grant.state}", cause="remote_ended")
+    if row is None or not row.task_id or (must_wait and row.state == "working"):
+        raise Refusal(Reason.INVALID_REQUEST, "the job is not waiting for input")
+    callee = caller.authority.policy.agents[name]
+    if content.input is not None or not content.goal:
+        handoffs.checked(callee, Content(content.goal or "input", input=content.input))
+    terms = vet(caller, callee, None)
+    price = terms.price + Amounts(steps=1)
+    budget.check(job, price)
+    content, facts = delegation.clear_for_egress(caller, callee, content)
+
+    budget.charge(job, price)
+    ledger.put(Receipt(id=receipt_id, fingerprint=fingerprint))
+    ledger.delete(Outcome, job.grant.id)
+    row.state, row.turn, row.spent, row.sending_until = "working", row.turn + 1, True, ledger.now + SENDING_MS
+    job.grant.timeout_is_its_own |= row.has_waited and job.time_left_ms() > callee.timeout_ms // 2
+    schedule(ledger, row, ledger.now + 1000)
+    facts |= {"price": price, "from": caller.grant.id, **terms.facts}
+    job.record(Kind.REMOTE_MESSAGE, facts, masked(content.as_arguments(), caller.authority.redacted_names))
+    return sending(caller, job, content, receipt_id)
+
+
+def read(caller: Chain, name: str, method: str, task_id: str = "", *, cancels: bool = False) -> Leave:
+    """Any request that carries no content. What comes back is the peer's word all the same, so it sets labels."""
+    ledger, peer = caller.ledger, reachable(caller, name)
+    job = remote_ids.job_of(caller, name, task_id) if task_id else None
+    if job:
+        endings.expire_if_overdue(job)
+    if not (job and (cancels or job.grant.open)):  # an open breaker must not strand work that is under way
+        breaker.check(caller, name)
+    rate_key = f"remote:{remote_ids.owner_of(caller, name)}"
+    if not rates.has_room(ledger, rate_key, READ_RATE):
+        raise Refusal(Reason.RATE_LIMITED, f"more than {READ_RATE.count} reads a minute", cause="remote_reads")
+    rates.count(ledger, rate_key, READ_RATE)
+    if job and cancels:
+        row = ledger.need(RemoteJob, job.grant.id)
+        row.spent = True
+        ledger.put(row)
+    added = sorted(caller.authority.policy.agents[name].returns)
+    labels.add(caller, added)
+    facts = {"peer": name, "method": method, "card": peer.card_hash, "adds_labels": added}
+    caller.record(Kind.REMOTE_READ, facts | {"job": job.grant.id} if job else facts)
+    return leave_for(caller, peer, job)

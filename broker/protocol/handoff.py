@@ -1,0 +1,58 @@
+"""Between a hand-off and an A2A message: the goal is the text, the input is the data, the rest is an extension."""
+
+import hashlib
+import os
+from typing import Any
+
+from broker.core.amounts import MICROS, Amounts
+from broker.core.handoffs import Content
+from broker.protocol import extension
+from broker.protocol.schema import Json
+
+NO_TEXT = "(a message without text)"
+
+
+def content_of(request: Json) -> Content:
+    """A client's request as a hand-off. All else in it goes under `constraints`, for rules and approvers to see."""
+    message = request["message"]
+    parts = message["parts"]
+    data = [part["data"] for part in parts if "data" in part]
+    goal = "\n".join(part["text"] for part in parts if "text" in part)
+    rest = {name: value for name, value in message.items() if name not in ("messageId", "role", "parts")}
+    if extras := [extra for part in parts if (extra := _beyond_text_and_data(part))]:
+        rest["parts"] = extras
+    if request.get("metadata"):
+        rest["requestMetadata"] = request["metadata"]
+    if modes := request.get("configuration", {}).get("acceptedOutputModes"):
+        rest["acceptedOutputModes"] = modes
+    only_data = data[0] if len(data) == 1 else data or None
+    return Content(goal if goal and not goal.isspace() else NO_TEXT, {"a2a": rest} if rest else [], only_data)
+
+
+def _beyond_text_and_data(part: Json) -> Json:
+    extra = {name: value for name, value in part.items() if name not in ("text", "data")}
+    if raw := extra.get("raw"):
+        extra["raw"] = f"{len(raw) * 3 // 4} bytes, base64 SHA-256 {hashlib.sha256(raw.encode()).hexdigest()}"
+    return extra
+
+
+def message_of(content: Content) -> Json:
+    parts: list[Json] = [{"text": content.goal}] if content.goal else []
+    if content.input is not None:
+        parts.append({"data": content.input, "mediaType": "application/json"})
+    return {"messageId": os.urandom(16).hex(), "role": "ROLE_USER", "parts": parts}
+
+
+def with_terms(message: Json, terms: Json) -> Json:
+    return {**message, "metadata": {**message.get("metadata", {}), extension.URI: terms}}
+
+
+def budget_terms(left: Amounts, time_ms: int) -> Json:
+    """As strings, since protobuf would make floats of numbers."""
+    dollars, micros = divmod(max(0, left.cost_micros), MICROS)
+    return {"cost_usd": f"{dollars}.{micros:06}", "tokens": str(max(0, left.tokens)), "time_ms": str(time_ms)}
+
+
+def terms_in(holder: Json) -> dict[str, Any]:
+    terms = holder.get("metadata", {}).get(extension.URI)
+    return terms if isinstance(terms, dict) else {}

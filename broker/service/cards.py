@@ -1,0 +1,119 @@
+"""The Registry service. Each method is the RPC of the same name in protos/."""
+
+import json
+from contextlib import suppress
+
+from broker import wire
+from broker.core import jsontext, pins, remote_reports, remote_requests
+from broker.core.authority import Authority
+from broker.core.documents import differences
+from broker.core.ledger import Ledger
+from broker.core.people import tenant_scope
+from broker.core.policy import Policy
+from broker.core.principals import Person
+from broker.core.reasons import Reason, Refusal
+from broker.core.remote import Remote
+from broker.core.remote_state import CardCheck
+from broker.service.runtime import Service
+from broker.v1 import registry_pb2 as pb
+from broker.v1.broker_pb2 import Empty
+
+
+class RegistryApi:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def fetch_card(self, person: Person, request: pb.CardRequest) -> pb.Card:
+        outage = await self._refresh(person, request.agent)
+        card = await self._service.decide(lambda ledger, authority: _view(ledger, authority.policy, request.agent))
+        card.fault = outage or card.fault
+        return card
+
+    async def list_cards(self, person: Person, request: Empty) -> pb.Cards:
+        def cards(ledger: Ledger, authority: Authority) -> pb.Cards:
+            policy = authority.policy
+            tenant_scope(policy, person, "operator")
+            names = [name for name, agent in policy.agents.items() if agent.remote]
+            return pb.Cards(cards=[_view(ledger, policy, name, in_full=False) for name in names])
+
+        return await self._service.decide(cards)
+
+    async def approve_card(self, person: Person, request: pb.ApproveCardRequest) -> pb.Card:
+        def approve(ledger: Ledger, authority: Authority) -> pb.Card:
+            _operated(authority.policy, person, request.agent)
+            pins.approve(ledger, "card", request.agent, request.hash, person.id)
+            return _view(ledger, authority.policy, request.agent)
+
+        await self._refresh(person, request.agent)
+        return await self._service.decide(approve)
+
+    async def revoke_card(self, person: Person, request: pb.RevokeCardRequest) -> pb.Card:
+        def revoke(ledger: Ledger, authority: Authority) -> pb.Card:
+            _operated(authority.policy, person, request.agent)
+            pins.revoke(ledger, "card", request.agent, person.id, wire.text(request.note, "note"))
+            remote_reports.end_all(ledger, authority, request.agent, person.id)
+            return _view(ledger, authority.policy, request.agent)
+
+        return await self._service.decide(revoke)
+
+    async def _refresh(self, person: Person, name: str) -> str:
+        remote = await self._service.decide(lambda _, authority: _operated(authority.policy, person, name))
+        from broker.service import registry  # the HTTP client is slow to import, and most commands have no use for it
+
+        return await registry.refresh(self._service, name, remote)
+
+
+def _operated(policy: Policy, person: Person, name: str) -> Remote:
+    if tenant_scope(policy, person, "operator") is not None:
+        raise Refusal(Reason.FORBIDDEN, "a card serves every tenant, so this needs an operator with `all_tenants`")
+    return _remote(policy, name)
+
+
+def _remote(policy: Policy, name: str) -> Remote:
+    agent = policy.agents.get(name)
+    if agent is None or agent.remote is None:
+        raise Refusal(Reason.NOT_FOUND, f"the policy in force has no agent {name[:80]!r} with a `remote` section")
+    return agent.remote
+
+
+def _view(ledger: Ledger, policy: Policy, name: str, *, in_full: bool = True) -> pb.Card:
+    remote, pin, check = _remote(policy, name), pins.find(ledger, "card", name), ledger.get(CardCheck, name)
+    view = pb.Card(agent=name, owner=remote.owner, status="unregistered")
+    if pin is None:
+        return view
+    view.status, view.hash, view.seen_at, view.key = pin.status, pin.seen_hash, pin.seen_at, pin.notes.get("kid", "")
+    view.approved_hash, view.approved_by, view.approved_at = pin.approved_hash, pin.approved_by, pin.approved_at
+    view.fault = pin.fault or (check.fault if check else "")
+    if pin.status == "approved":
+        try:
+            remote_requests.approved(ledger, policy, name)
+        except Refusal:
+            view.status = "stale"
+    if pin.seen:
+        _describe(view, pin, policy, remote)
+    if pin.seen and in_full:
+        view.card_json = pin.seen
+        for change in differences(json.loads(pin.approved or "{}"), json.loads(pin.seen)):
+            before, after = jsontext.encode(change.before), jsontext.encode(change.after)
+            view.changes.add(path=change.path, kind=change.kind, before_json=before.decode(), after_json=after.decode())
+    return view
+
+
+def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> None:
+    from broker.cards.endpoints import choose_endpoint
+    from broker.cards.parsing import BadCard
+    from broker.cards.reading import read_card
+
+    card = read_card(json.loads(pin.seen))
+    view.skills.extend(skill.get("id", "") for skill in card.skills)
+    with suppress(BadCard):  # the settings have changed, and the next fetch will say so
+        endpoint = choose_endpoint(card, remote)
+        view.endpoint, view.binding, view.version = endpoint.url, endpoint.binding, endpoint.version
+    required = {extension["uri"] for extension in card.extensions if extension.get("required")}
+    mismatches = {
+        "not signed, so ignored": pin.notes.get("unsigned", "").split(),
+        "the policy names skills that the card lacks": sorted(policy.agents[view.agent].skills - set(view.skills)),
+        "required extensions that are not in the policy's `extensions`": sorted(required - remote.extensions),
+    }
+    view.oddities.extend(card.oddities)
+    view.oddities.extend(f"{label}: {', '.join(found)}" for label, found in mismatches.items() if found)

@@ -1,0 +1,60 @@
+"""The connection to each remote agent, made from its approved card and the operator's settings."""
+
+import json
+from dataclasses import dataclass
+
+from broker.cards.endpoints import choose_endpoint
+from broker.cards.parsing import BadCard
+from broker.cards.reading import Card, read_card
+from broker.core.remote import Remote
+from broker.core.remote_requests import Approved
+from broker.outbound.guard import OutboundError
+from broker.outbound.http import GuardedClient
+from broker.outbound.peers import HttpPeer, Peer
+from broker.service.registry import client_for
+from broker.service.runtime import Service
+
+
+@dataclass(frozen=True)
+class Route:
+    remote: Remote
+    card_hash: str
+    card: Card
+    client: GuardedClient
+    peer: Peer
+
+
+class Routes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._current: dict[str, Route] = {}
+        self._opened: list[Route] = []  # a stream may still be using one that has been replaced
+
+    def to(self, approved: Approved) -> Route:
+        route = self._current.get(approved.name)
+        if route is None or route.card_hash != approved.card_hash or route.remote != approved.remote:
+            route = self._current[approved.name] = self._open(approved)
+            self._opened.append(route)
+        return route
+
+    async def close(self) -> None:
+        for route in self._opened:
+            await route.peer.close()
+            await route.client.close()
+
+    def _open(self, approved: Approved) -> Route:
+        card = read_card(json.loads(approved.card))
+        try:
+            endpoint = choose_endpoint(card, approved.remote)
+        except BadCard as fault:
+            raise OutboundError(str(fault), sent=False) from None
+        resource = endpoint.url if "://" in endpoint.url else f"https://{endpoint.url}"
+        client = client_for(self._service, approved.remote, resource)
+        peer: Peer
+        if endpoint.binding == "GRPC":
+            from broker.outbound.grpc_peer import GrpcPeer
+
+            peer = GrpcPeer(client, endpoint)
+        else:
+            peer = HttpPeer(client, endpoint)
+        return Route(approved.remote, approved.card_hash, card, client, peer)

@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.fleet import Embedded
+from tests.support.remote import TOKEN, approve, policy_for
+from tests.support.vendor import Vendor
+
+
+@pytest.fixture(scope="module")
+def running_vendor():
+    with Vendor() as vendor, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRAVEL_TOKEN", TOKEN)
+        yield vendor
+
+
+@pytest.fixture
+def vendor(running_vendor):
+    running_vendor.reset()
+    yield running_vendor
+    running_vendor.executor.released.set()
+
+
+@pytest.fixture
+def hub_for(tmp_path, vendor):
+    """Starts an embedded broker, with the vendor's card approved."""
+    with ExitStack() as stack:
+
+        def start(travel=None, **changes):
+            hub = stack.enter_context(Embedded(tmp_path, policy_for(vendor, travel, **changes)))
+            approve(hub)
+            return hub
+
+        yield start
