@@ -1,0 +1,12 @@
+"""`Audit` for code that is not async. It holds no logic."""
+
+from broker.audit import client
+from broker.gate.blocking import _blocking
+
+
+class Audit:
+    def __init__(self, twin: client.Audit) -> None:
+        self._twin = twin
+
+    trace = _blocking(client.Audit.trace)
+    tree = _blocking(client.Audit.tree)

@@ -1,0 +1,132 @@
+"""A tree as lines for a terminal. Each goes through `visible`, so no agent's text can forge a line or move the cursor."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from broker.audit.tree import Approval, Call, Claim, Hop, Refused, Tree
+from broker.core.amounts import MICROS
+from broker.core.reasons import Reason, Refusal
+from broker.text import moment, visible
+
+SHOWN_CHARS = 120
+_VERBS = {"approve": "approved", "edit": "edited and approved", "reject": "rejected"}
+
+
+def tree_lines(tree: Tree) -> list[str]:
+    lines = [
+        f"Task {tree.trace_id}, {moment(tree.root.started_at)}, {'closed' if tree.closed else 'still open'}",
+        f"For {_user(tree)}. Labels: {', '.join(tree.labels) or 'none'}." + " Text was erased." * tree.erased,
+        "",
+        *_hop_lines(tree.root),
+    ]
+    return [visible(line) for line in lines]
+
+
+def why(tree: Tree, call_id: str) -> tuple[Call, list[Hop], list[Approval]]:
+    """A call's last run, the hops from its own up to the root, and the approval that it used, if any."""
+    runs = [(call, hop) for hop in tree.hops() for call in hop.calls if call.id == call_id]
+    if not runs:
+        raise Refusal(Reason.NOT_FOUND, "no such call")
+    call, hop = max(runs, key=lambda run: run[0].run)
+    return call, tree.path_to(hop)[::-1], [each for each in hop.approvals if each.id == call.approval]
+
+
+def why_lines(tree: Tree, call_id: str) -> list[str]:
+    call, path, approvals = why(tree, call_id)
+    lines = [
+        f"{path[0].agent} called {call.tool} ({call.tier}) at {moment(call.at)}: {call.outcome}",
+        f"    arguments: {'erased' if call.args is None else _quoted(call.args, None)}",
+        f"    labels at the time: {', '.join(call.labels) or 'none'}",
+    ]
+    for approval in approvals:
+        lines += [f"    a person was asked: {reason}" for reason in approval.why]
+        lines += [
+            f"    {_VERBS[each.verdict]} by {each.by} ({', '.join(each.roles)}) at {moment(each.at)}"
+            for each in approval.decisions
+        ]
+    if not approvals:
+        lines.append("    no approval was needed")
+    for hop, parent in zip(path, [*path[1:], None], strict=True):
+        giver = f"{parent.agent} delegated to" if parent else f"{_user(tree)} asked"
+        lines.append(f"because {giver} {hop.agent} at {moment(hop.started_at)}: {_quoted(hop.goal) if hop.goal else '-'}")
+        if held := hop.tools.get(call.tool):
+            right = "call" if held.access == "calls" else "pass on"
+            lines.append(f"    {hop.agent} could {right} {call.tool}: {held.summary}")
+    return [visible(line) for line in lines]
+
+
+def spending(hop: Hop) -> str:
+    used, cap = hop.used, hop.cap
+    return (
+        f"{used.tool_calls}/{cap.tool_calls} calls, {used.steps}/{cap.steps} steps, {used.tokens}/{cap.tokens} tokens, "
+        f"${used.cost_micros / MICROS:g}/${cap.cost_micros / MICROS:g}"
+    )
+
+
+def _hop_lines(hop: Hop) -> Iterator[str]:
+    marks = [hop.state, *["remote"] * hop.remote, *["isolated"] * hop.isolated]
+    yield f"{hop.agent} [{', '.join(marks)}]" + (f" {_quoted(hop.goal)}" if hop.goal else "")
+    happened: list[Hop | Call | Approval | Refused | Claim] = [
+        *hop.children,
+        *hop.calls,
+        *hop.approvals,
+        *hop.refusals,
+        *hop.claims,
+    ]
+    happened.sort(key=lambda item: item.seq)
+    yield from (("│  " if happened else "   ") + line for line in _authority(hop))
+    for item in happened:
+        first, *rest = _hop_lines(item) if isinstance(item, Hop) else [_line(hop, item)]
+        is_last = item is happened[-1]
+        yield ("└─ " if is_last else "├─ ") + first
+        yield from (("   " if is_last else "│  ") + line for line in rest)
+
+
+def _authority(hop: Hop) -> Iterator[str]:
+    lost = defaultdict(list)
+    for name, cause in hop.lost.items():
+        lost[cause].append(name)
+    held = defaultdict(list)
+    for name, tool in hop.tools.items():
+        held[tool.access].append(f"{name} ({tool.summary})" if tool.narrowed else name)
+    rows = [
+        ("asked for", [] if hop.asked is None else hop.asked or ["no tools"]),
+        ("may call", held["calls"]),
+        ("may pass", held["passes"]),
+        ("skills", hop.skills),
+        *(("lost", [*names[:-1], f"{names[-1]}: {cause}"]) for cause, names in lost.items()),
+        ("spent", [spending(hop)]),
+    ]
+    return (f"{heading:<10} {', '.join(parts)}" for heading, parts in rows if parts)
+
+
+def _line(hop: Hop, item: Call | Approval | Refused | Claim) -> str:
+    match item:
+        case Call():
+            args = "" if item.args is None else f" {_quoted(item.args)}"
+            labels = "".join(f" +{label}" for label in item.adds_labels)
+            return f"call {item.tool}{args}: {item.outcome}{labels}  {item.id}"
+        case Approval():
+            decisions = "".join(f", {_VERBS[each.verdict]} by {each.by}" for each in item.decisions)
+            return f"approval for {item.action}: {item.state}{decisions}"
+        case Refused():
+            intruder = "" if item.agent == hop.agent else f" by {item.agent}"
+            attempt = f"{item.action} {_shortened(item.target, SHOWN_CHARS)}".rstrip()
+            detail = f" ({_shortened(item.detail, SHOWN_CHARS)})" if item.detail else ""
+            return f"REFUSED {attempt}{intruder}: {item.reason}{detail}"
+        case Claim():
+            return f"claim {_quoted(item.text or item.tool)}: {item.verdict}"
+
+
+def _user(tree: Tree) -> str:
+    return f"{tree.user} (tenant {tree.tenant}; {', '.join(tree.roles) or 'no roles'})"
+
+
+def _quoted(value: Any, limit: int | None = SHOWN_CHARS) -> str:
+    return _shortened(json.dumps(value, ensure_ascii=False), limit)
+
+
+def _shortened(text: str, limit: int | None) -> str:
+    return text if limit is None or len(text) <= limit else text[:limit] + "…"
