@@ -9,15 +9,14 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.records import SYSTEM
 from broker.service.policies import StoredPolicy
 from broker.service.runtime import Service
+from broker.text import snake_case
 from broker.v1 import audit_pb2 as pb
 
 
 def reader(service: Service, person: Person) -> Audit:
     """For code that runs inside the broker, on a person's behalf."""
-    from broker.service.api import method_name
-
     api = AuditApi(service)
-    return Audit(lambda method, request: getattr(api, method_name(method.partition(".")[2]))(person, request))
+    return Audit(lambda method, request: getattr(api, snake_case(method.partition(".")[2]))(person, request))
 
 
 class AuditApi:
