@@ -1,5 +1,8 @@
 """Shows a person exactly what a text holds."""
 
+import re
+from datetime import UTC, datetime
+
 # Unicode calls these letters or marks, yet they draw nothing.
 _BLANK = frozenset(map(chr, (0x34F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0))) | frozenset(
     map(chr, (*range(0x180B, 0x1810), *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)))
@@ -11,3 +14,11 @@ def visible(text: str) -> str:
     if text.isprintable() and (text.isascii() or _BLANK.isdisjoint(text)):
         return text
     return "".join(char if char.isprintable() and char not in _BLANK else f"<U+{ord(char):04X}>" for char in text)
+
+
+def moment(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S}Z" if milliseconds else "-"
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()

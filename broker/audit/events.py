@@ -121,7 +121,9 @@ def _summary(record: Record, about: Topics) -> str:
             return f"a claim by {agent} is {outcome}"
         case Kind.RESERVED | Kind.SETTLED:
             amounts = fact("amounts", {})
-            return f"{agent} {record.kind} {amounts.get('tokens', 0)} tokens, ${amounts.get('cost_micros', 0) / MICROS:g}"
+            return (
+                f"{agent} {record.kind} {amounts.get('tokens', 0)} tokens, ${amounts.get('cost_micros', 0) / MICROS:g}"
+            )
         case Kind.APPROVAL_REQUESTED:
             return f"{agent} asked a person about {tool}"
         case Kind.APPROVAL_DECIDED:

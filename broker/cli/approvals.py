@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from broker.cli.options import json_value
-from broker.cli.output import JsonOption, command_group, moment, print_json, print_table
+from broker.cli.output import JsonOption, command_group, print_json, print_table
 from broker.cli.session import plain, with_admin
 from broker.errors import InputError
 from broker.gate.blocking import Admin
-from broker.text import visible
+from broker.text import moment, visible
 from broker.v1.admin_pb2 import Approval
 
 app = command_group("Review what is waiting for a person. To decide, sign in with --token, or --as and --role.")

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from broker.cli.output import JsonOption, command_group, moment, print_json, print_table
+from broker.cli.output import JsonOption, command_group, print_json, print_table
 from broker.cli.session import plain, with_admin
 from broker.core.reasons import Reason, Refusal
 from broker.gate.blocking import Admin
-from broker.text import visible
+from broker.text import moment, visible
 
 app = command_group("List and reset circuit breakers. There is one for each peer and tenant.")
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from broker.cli.output import JsonOption, command_group, moment, print_json, print_table
+from broker.cli.output import JsonOption, command_group, print_json, print_table
 from broker.cli.session import plain, with_admin
 from broker.gate.blocking import Admin
-from broker.text import visible
+from broker.text import moment, visible
 from broker.v1 import registry_pb2 as pb
 from broker.v1.broker_pb2 import Empty
 

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -39,7 +38,3 @@ def print_done(message: str, as_json: bool, **fields: Any) -> None:
         print_json(fields)
     else:
         print(visible(message))
-
-
-def moment(milliseconds: int) -> str:
-    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S}Z" if milliseconds else "-"

@@ -1,7 +1,7 @@
 """A signed-in person's way in. Answers are the messages of protos/broker/v1/admin.proto."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
@@ -12,6 +12,9 @@ from broker.v1 import admin_pb2 as pb
 from broker.v1 import registry_pb2
 from broker.v1.broker_pb2 import Empty
 
+if TYPE_CHECKING:
+    from broker.audit.client import Audit
+
 Decide = pb.DecideApprovalRequest
 
 
@@ -19,6 +22,13 @@ class Admin(PersonClient):
     async def rpc(self, method: str, request: Message) -> Any:
         """Any RPC for people, by a name such as "Admin.GetTask". It is sent once: a person can see what to repeat."""
         return await self._link.ask(method, request, retry=False)
+
+    @property
+    def audit(self) -> "Audit":
+        """The log, for auditors."""
+        from broker.audit.client import Audit
+
+        return Audit(self.rpc)
 
     async def approvals(self) -> list[pb.Approval]:
         """All that is pending. Long arguments are left out: `approval` has them."""

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from broker.gate import admin, agents, gates, jobs, spending
 from broker.gate.clients import AgentClient, PersonClient
 from broker.gate.link import run_inline
+
+if TYPE_CHECKING:
+    from broker.audit.blocking import Audit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,6 +93,13 @@ class Agent(AgentClient):
 class Admin(PersonClient):
     BLOCKING = True
     _twin = property(lambda self: _twin_of(self, admin.Admin))
+
+    @property
+    def audit(self) -> "Audit":
+        """The log, for auditors."""
+        from broker.audit.blocking import Audit
+
+        return Audit(self._twin.audit)
 
     rpc = _blocking(admin.Admin.rpc)
     approvals = _blocking(admin.Admin.approvals)

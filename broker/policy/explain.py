@@ -58,7 +58,7 @@ def explain(policy: Policy, roles: Sequence[str], chain: Sequence[str], tool: st
             hops.append(Hop(agent, refused=refused))
             return Explanation(list(roles), list(chain), tool, False, f"the chain stops at {agent}: {refused}", hops)
         parent, held = held, narrow(policy, held, agent, None)
-        hops.append(_hop(policy, agent, parent, held, shown))
+        hops.append(describe_hop(policy, agent, parent, held, shown))
     allowed = tool is None or tool in (held.calls if chain else held.holds)
     return Explanation(list(roles), list(chain), tool, allowed, _verdict(hops, tool), hops)
 
@@ -87,7 +87,7 @@ def require_known(kind: str, names: Iterable[str], known: dict[str, Any]) -> Non
             raise InputError(unknown(kind, name, known))
 
 
-def _hop(policy: Policy, name: str, parent: Permissions, held: Permissions, shown: list[str]) -> Hop:
+def describe_hop(policy: Policy, name: str, parent: Permissions, held: Permissions, shown: list[str]) -> Hop:
     agent = policy.agents[name]
     hop = Hop(name, delegates_to=sorted(held.delegates_to), skills=sorted(held.skills))
     for tool in filter(parent.holds.__contains__, shown):

@@ -1,6 +1,5 @@
 """Every RPC of the contract, joined to the use case that serves it. All edges dispatch through this table."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,13 +7,16 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
 from broker.service.admin import AdminApi
 from broker.service.agents import AgentApi
+from broker.service.audit import AuditApi
 from broker.service.cards import RegistryApi
 from broker.service.runtime import Service
-from broker.v1 import admin_pb2, broker_pb2, registry_pb2
+from broker.text import snake_case
+from broker.v1 import admin_pb2, audit_pb2, broker_pb2, registry_pb2
 
 SERVICES: list[tuple[ServiceDescriptor, Callable[[Service], object]]] = [
     (broker_pb2.DESCRIPTOR.services_by_name["Broker"], AgentApi),
     (admin_pb2.DESCRIPTOR.services_by_name["Admin"], AdminApi),
+    (audit_pb2.DESCRIPTOR.services_by_name["Audit"], AuditApi),
     (registry_pb2.DESCRIPTOR.services_by_name["Registry"], RegistryApi),
 ]
 
@@ -31,6 +33,6 @@ def handlers(service: Service) -> dict[str, Handler]:
     for descriptor, build in SERVICES:
         api = build(service)
         for method in descriptor.methods:
-            call = getattr(api, re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower())
+            call = getattr(api, snake_case(method.name))
             table[f"{descriptor.name}.{method.name}"] = Handler(method, descriptor.name == "Broker", call)
     return table
