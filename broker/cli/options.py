@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from broker.errors import InputError
 from broker.files import parse_duration
+
+if TYPE_CHECKING:
+    from broker.workspace import Workspace
 
 DEFAULT_DIR = Path("state")
 DirOption = Annotated[Path, typer.Option("--dir", envvar="BROKER_DIR", help="The working folder.")]
@@ -21,11 +24,20 @@ FileOption = Annotated[Path | None, typer.Option("--policy", help="The same as F
 def policy_path(given: Path | None, folder: Path) -> Path:
     if given:
         return given
-    if workspace := _workspace(folder):
+    if workspace := workspace_if_any(folder):
         return workspace.policy_path
     if Path("policy.yaml").exists():
         return Path("policy.yaml")
     raise InputError(f"name a policy file: there is no ./policy.yaml, and no working folder at ./{folder}")
+
+
+def workspace_if_any(folder: Path) -> "Workspace | None":
+    """None only if no folder was named, and the default one does not exist."""
+    if folder == DEFAULT_DIR and not folder.exists():
+        return None
+    from broker.workspace import Workspace
+
+    return Workspace.open(folder)
 
 
 def seconds(duration: str) -> int:

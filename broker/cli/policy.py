@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption, policy_path
+from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption, policy_path, workspace_if_any
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
 from broker.policy import load_policy
@@ -112,7 +112,7 @@ def diff(
     """Say who gains and loses what, and which recorded calls would be decided differently."""
     before, after = load_policy(old), load_policy(new)
     access, settings = access_changes(before, after), setting_changes(before, after)
-    workspace = _workspace(folder)
+    workspace = workspace_if_any(folder)
     recorded = asyncio.run(_replay(workspace, Replayer(before, after), last)) if workspace and last else None
     if as_json:
         print_json({"access": access, "settings": settings, "recorded": recorded})
@@ -126,15 +126,6 @@ def diff(
 def schema(as_json: JsonOption = False) -> None:
     """Print the policy format as a JSON Schema, for editors."""
     print(json.dumps(editor_schema(), indent=None if as_json else 2))
-
-
-def _workspace(folder: Path) -> "Workspace | None":
-    """None only if no folder was named, and the default one does not exist."""
-    if folder == DEFAULT_DIR and not folder.exists():
-        return None
-    from broker.workspace import Workspace
-
-    return Workspace.open(folder)
 
 
 async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Replay:

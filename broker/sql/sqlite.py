@@ -104,5 +104,6 @@ class SqliteExecutor:
         if table.upper() in SQLITE.table_functions:
             return True
         if not column:  # its rows are only counted
-            return (schema or "main", table) in self._readable or table in behind_views or table.startswith("_cte")
+            listed = any(table == path[-1] and schema in ("", path[0]) for path in self._readable)
+            return listed or table in behind_views or table.startswith("_cte")
         return column in self._readable.get((schema, table), ())

@@ -17,7 +17,7 @@ from tests.support.postgres import with_user
 from tests.support.sales import CASES, TENANT, analyst_guard, outcome, postgres_sales, sqlite_copy
 
 GUARD = analyst_guard()
-ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT COUNT(*) FROM n"
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT COUNT(i) FROM n"
 POSTGRES_CASES = [case for case in CASES if case["dialect"] == "postgres"]
 
 

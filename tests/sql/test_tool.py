@@ -69,7 +69,7 @@ def test_a_call_reads_the_tenant_of_its_grant(kind, tmp_path, executor):
         for tenant, count in (("42", 1500), ("7", 300)):
             _, gate = hub.child(hub.start(["analyst"], tenant=tenant), "sql")
             assert gate.call("run_sql", {"query": "SELECT COUNT(*) FROM orders"}, executor.run).rows == [[count]]
-            assert f'"tenant_id" = {tenant} ' in gate.call("run_sql", {"query": "SELECT 1 FROM orders"}, echo)["query"]
+            assert f"= '{tenant}'" in gate.call("run_sql", {"query": "SELECT 1 FROM orders"}, echo)["query"]
         assert passes(gate, "SELECT amount FROM orders")
         assert not passes(gate, "SELECT order_date FROM orders")
         with refused("argument_not_allowed") as caught:
