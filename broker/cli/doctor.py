@@ -9,6 +9,7 @@ import typer
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.doctor import examine
+from broker.doctor.database import Database
 from broker.text import visible
 
 app = command_group("Check a working folder.")
@@ -20,10 +21,15 @@ INDENT = " " * 20
 def doctor(
     folder: DirOption = DEFAULT_DIR,
     policy: Annotated[Path | None, typer.Option(help="The policy of an embedded broker.")] = None,
+    database: Annotated[
+        str | None, typer.Option(envvar="BROKER_SQL_DATABASE", help="Inspect the PostgreSQL behind a SQL tool.")
+    ] = None,
+    db_role: Annotated[str | None, typer.Option(help="The agent's role there, if you connect as another.")] = None,
+    tool: Annotated[str | None, typer.Option(help="That SQL tool, if the policy has several.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check config, keys, certificates, clock, store, registry and reachability. Exits 1 on a fault, not a warning."""
-    findings = asyncio.run(examine(folder, policy))
+    findings = asyncio.run(examine(folder, policy, Database(database, db_role, tool)))
     faults, warnings = (sum(finding.status == status for finding in findings) for status in ("fail", "warn"))
     if as_json:
         print_json({"ok": not faults, "findings": [finding._asdict() for finding in findings]})

@@ -3,18 +3,22 @@
 import asyncio
 from pathlib import Path
 
-from broker.doctor import certificates, folder, network, stored
+from broker.doctor import certificates, database, folder, network, stored
 from broker.doctor.findings import Finding, fail, ok
 from broker.errors import InputError
 from broker.policy import load_policy
 from broker.workspace import Workspace
 
 
-async def examine(path: Path, policy_path: Path | None = None) -> list[Finding]:
+async def examine(path: Path, policy_path: Path | None = None, sql: database.Database | None = None) -> list[Finding]:
+    sql = sql or database.Database()
     try:
         workspace = Workspace.open(path)
     except InputError as error:
-        return [fail("config", str(error), "Correct that. Every other check needs the config.")]
+        return [
+            fail("config", str(error), "Correct that. Most other checks need the config."),
+            *database.examine(sql, None),
+        ]
     findings = [ok("config", f"trust domain {workspace.config.trust_domain}")]
     try:
         policy = load_policy(policy_path or workspace.policy_path)
@@ -31,4 +35,4 @@ async def examine(path: Path, policy_path: Path | None = None) -> list[Finding]:
     slow = [stored.examine(workspace, policy), network.issuers(workspace, policy), network.listeners(workspace)]
     for found in await asyncio.gather(*slow, network.vendors(workspace, policy)):
         findings += found
-    return findings
+    return findings + await asyncio.to_thread(database.examine, sql, policy)

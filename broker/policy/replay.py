@@ -123,6 +123,8 @@ class _Run:
                 self._grants[record.grant] = holder
             return holder
         asked = text if issued else text.get("args")
+        if asked and not issued and record.kind != Kind.REFUSED and action in self._tools and self._tools[action].sql:
+            asked = asked | text["as_written"] if "as_written" in text else None  # `args` holds the rewritten query
         if not text or asked is None:
             labels.add(holder, record.facts.get("adds_labels", ()))
             return None
