@@ -55,7 +55,15 @@ ArgumentName = Annotated[
     str,
     _matching(r"[^.*\[\]\s]+(\.[^.*\[\]\s]+)*", "write a name, or names joined by dots; lists need no index or *"),
 ]
-VariableName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "give the name of an environment variable")]
+
+
+def _variable_name(text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):  # not quoted back: it may be the secret itself
+        raise ValueError("expected the name of an environment variable, such as CRM_TOKEN, and not its value")
+    return text
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 def _not_boolean(value: Any) -> Any:

@@ -133,7 +133,8 @@ class _Run:
         if record.kind == Kind.APPROVAL_REQUESTED and action.startswith(HANDOFF_PREFIX):
             return self._stage.delegate(holder, action.removeprefix(HANDOFF_PREFIX), asked, approve=False)[0]
         if record.kind != Kind.REFUSED and action in self._tools:
-            asked = {name: value for name, value in asked.items() if name not in self._tools[action].inject}
+            checked = asked | text.get("as_written", {})
+            asked = {name: value for name, value in checked.items() if name not in self._tools[action].inject}
         return self._stage.call(holder, action, asked, approve=record.kind == Kind.CALL_AUTHORIZED)[0]
 
     def _start(self, record: Record, text: dict[str, Any]) -> Verdict:

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from broker import ApprovalRequired, Broker, Denied
+from broker.policy import acme_policy_path
 from tests.support.fleet import echo, merged
 
 
@@ -126,3 +127,13 @@ def test_a_redacted_argument_is_not_guessed_at(diff, write, example_path, tmp_pa
     record_a_task(old, tmp_path / "elsewhere")
     recorded = diff({"tools": {"issue_refund": {"max_calls": 9}}}, "--dir", "elsewhere", old=old)["recorded"]
     assert (recorded["not_replayable"], recorded["changed"]) == (3, [])
+
+
+def test_a_query_is_replayed_as_it_was_written(diff, tmp_path):
+    with Broker.embedded(acme_policy_path(), tmp_path / "state") as hub:
+        user = hub.user("ana", roles=["analyst"], tenant="42")
+        root = hub.agent("orchestrator").start_task(user, request="Sales", conversation=None)
+        gate = hub.agent("sql").accept(root.delegate("sql", goal="Sales").grant)
+        gate.call("run_sql", {"query": "SELECT amount FROM orders"}, echo)
+    report = diff({"tools": {"run_sql": {"approval": "always"}}}, old=acme_policy_path())
+    assert changed(report) == [("run_sql", "allow", "ask")]

@@ -301,3 +301,31 @@ def test_durations_and_rates():
     for text in ("0s", "-1s", "1m 5", "5 fortnights", "1,5h"):
         with pytest.raises(ValueError):
             parse_duration(text)
+
+
+def test_a_secret_pasted_in_place_of_its_name_is_not_repeated(write):
+    with pytest.raises(InputError, match="not its value") as caught:
+        load_policy(write(f"version: 1\n{tool('secret: {env: sk-MARKER}')}"))
+    assert "MARKER" not in str(caught.value)
+
+
+def spoiled(value, junk):
+    """`value` with each of its parts in turn replaced by `junk`."""
+    yield junk
+    if isinstance(value, dict):
+        for key in value:
+            yield from ({**value, key: changed} for changed in spoiled(value[key], junk))
+    elif isinstance(value, list) and value:
+        yield from ([changed, *value[1:]] for changed in spoiled(value[0], junk))
+
+
+@pytest.mark.parametrize("junk", [None, True, -1.5, "", "[", [[]], [None], {}, {"a": {"b": 1}}], ids=repr)
+def test_junk_anywhere_loads_or_is_an_input_error(example_path, junk):
+    refused = 0
+    for source in (EVERY_KEY, example_path.read_bytes()):
+        for document in spoiled(yaml.safe_load(source), junk):
+            try:
+                policy_from_document(json.dumps(document).encode())
+            except InputError:
+                refused += 1
+    assert refused > 100
