@@ -13,7 +13,7 @@ from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
 from broker.policy import load_policy
 from broker.policy.advice import warnings_for
 from broker.policy.cases import cases_beside, run_cases
-from broker.policy.chains import widest_chains
+from broker.policy.chains import TooManyChains, widest_chains
 from broker.policy.diff import access_changes, setting_changes
 from broker.policy.editor import editor_schema
 from broker.policy.explain import USER, explain
@@ -37,8 +37,11 @@ def check(
     """Validate a policy, and list where private data, untrusted content and a way out meet."""
     path = policy_path(file or named, folder)
     policy = load_policy(path)
-    tasks = widest_chains(policy)
-    warnings, trifecta = list(warnings_for(policy, tasks)), list(exposures(policy, tasks))
+    try:
+        tasks = widest_chains(policy)
+        warnings, trifecta = list(warnings_for(policy, tasks)), list(exposures(policy, tasks))
+    except TooManyChains as error:  # the policy is valid all the same
+        warnings, trifecta = [f"there is no exposure report: {error}"], None
     counts = {name: len(getattr(policy, name)) for name in ("tools", "roles", "agents", "rules")}
     if as_json:
         print_json({"valid": True, "digest": policy.digest, **counts, "warnings": warnings, "trifecta": trifecta})
@@ -46,7 +49,8 @@ def check(
         say(f"{path} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())})")
         for warning in warnings:
             say(f"warning: {warning}")
-        print_exposures(trifecta)
+        if trifecta is not None:
+            print_exposures(trifecta)
     if strict and warnings:
         raise typer.Exit(1)
 

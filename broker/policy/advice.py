@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from broker.core.arguments import in_tree, name_tree
 from broker.core.policy import Policy, Tier, Tool
 from broker.policy.chains import Reached
 
@@ -38,6 +39,14 @@ def _about_tool(tool: Tool, callers: list[Reached]) -> Iterator[str]:
         yield "`destinations` decide only what an external tool may do; is its tier right?"
     if tool.schema is None and any(limits.names == frozenset() for limits in alternatives):
         yield f"a tool of tier {tool.tier} takes only the arguments that the policy names, and none is named"
+    for reached in callers:
+        for limits in reached.permissions.calls[tool.name]:
+            named = name_tree(limits.by_name if limits.names is None else limits.names)
+            if closed := [name for name in limits.by_name if not in_tree(name, named)]:
+                yield (
+                    f"{' -> '.join(reached.chain)} is refused {', '.join(closed)}, as a caller above it would be; "
+                    "name the argument on the tool"
+                )
     unbounded = {
         name
         for limits in alternatives

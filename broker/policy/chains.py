@@ -12,6 +12,10 @@ from broker.policy.explain import chain_fault
 MAX_CHAINS = 20_000
 
 
+class TooManyChains(InputError):
+    pass
+
+
 class Reached(NamedTuple):
     chain: tuple[str, ...]
     permissions: Permissions
@@ -36,7 +40,7 @@ def chains_from(policy: Policy, entry: str, roles: Iterable[str]) -> Iterator[Re
         if (state := (name, reached.permissions.digest, isolated_in)) not in seen:
             seen.add(state)
             if len(seen) > MAX_CHAINS:
-                raise InputError(f"{entry} starts more than {MAX_CHAINS} different chains, too many to list")
+                raise TooManyChains(f"{entry} starts more than {MAX_CHAINS} different chains, too many to list")
             yield reached
             pending.extend((reached, child) for child in sorted(reached.permissions.delegates_to))
 

@@ -96,6 +96,17 @@ def test_warnings(check):
         assert expected in warnings
 
 
+def test_a_warning_for_an_argument_that_a_sub_agent_cannot_open(check):
+    (warning,) = check(team({"tools": ["web", {"mail": {"bcc": {"optional": True}}}]}))["warnings"]
+    assert "lead -> reader is refused bcc" in warning
+
+
+def test_too_many_chains_is_said_and_not_taken_for_safety(check, monkeypatch):
+    monkeypatch.setattr("broker.policy.chains.MAX_CHAINS", 2)
+    report = check(team())
+    assert report["trifecta"] is None and "no exposure report" in report["warnings"][0]
+
+
 def test_a_mesh_of_agents_is_not_walked_path_by_path(write):
     names = [f"a{number}" for number in range(30)]
     agents = {name: {"entry": name == "a0", "delegates_to": names} for name in names}
