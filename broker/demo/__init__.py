@@ -1,0 +1,1 @@
+"""`broker demo`: Acme, an imaginary company, with scripted agents and a real broker."""
