@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from broker.audit.tree import Approval, Call, Claim, Hop, Refused, Tree
@@ -14,12 +15,13 @@ SHOWN_CHARS = 120
 _VERBS = {"approve": "approved", "edit": "edited and approved", "reject": "rejected"}
 
 
-def tree_lines(tree: Tree) -> list[str]:
+def tree_lines(tree: Tree, *, brief: bool = False) -> list[str]:
+    """`brief` leaves out the IDs of calls, and draws only the first of a run of like hops."""
     lines = [
         f"Task {tree.trace_id}, {moment(tree.root.started_at)}, {'closed' if tree.closed else 'still open'}",
         f"For {_user(tree)}. Labels: {', '.join(tree.labels) or 'none'}." + " Text was erased." * tree.erased,
         "",
-        *_hop_lines(tree.root),
+        *_hop_lines(tree.root, brief),
     ]
     return [visible(line) for line in lines]
 
@@ -67,7 +69,7 @@ def spending(hop: Hop) -> str:
     )
 
 
-def _hop_lines(hop: Hop) -> Iterator[str]:
+def _hop_lines(hop: Hop, brief: bool) -> Iterator[str]:
     marks = [hop.state, *["remote"] * hop.remote, *["isolated"] * hop.isolated]
     yield f"{hop.agent} [{', '.join(marks)}]" + (f" {_quoted(hop.goal)}" if hop.goal else "")
     happened: list[Hop | Call | Approval | Refused | Claim] = [
@@ -79,11 +81,22 @@ def _hop_lines(hop: Hop) -> Iterator[str]:
     ]
     happened.sort(key=lambda item: item.seq)
     yield from (("│  " if happened else "   ") + line for line in _authority(hop))
-    for item in happened:
-        first, *rest = _hop_lines(item) if isinstance(item, Hop) else [_line(hop, item)]
-        is_last = item is happened[-1]
+    runs = [list(run) for _, run in groupby(happened, _likeness if brief else id)]
+    for run in runs:
+        item, is_last = run[0], run is runs[-1]
+        first, *rest = _hop_lines(item, brief) if isinstance(item, Hop) else [_line(hop, item)]
+        if brief and isinstance(item, Call):
+            first = first.removesuffix(item.id).rstrip()
+        if len(run) > 1:
+            first += f", and {len(run) - 1} more like it"
         yield ("└─ " if is_last else "├─ ") + first
         yield from (("   " if is_last else "│  ") + line for line in rest)
+
+
+def _likeness(item: object) -> object:
+    if isinstance(item, Hop) and not (item.children or item.refusals):
+        return item.agent, item.state, item.goal, [(call.tool, call.outcome) for call in item.calls]
+    return id(item)
 
 
 def _authority(hop: Hop) -> Iterator[str]:

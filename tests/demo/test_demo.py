@@ -1,0 +1,68 @@
+import json
+import os
+import re
+import sqlite3
+from contextlib import closing
+from email import message_from_bytes, policy
+
+import pytest
+
+from broker.workspace import Workspace
+from tests.support.fleet import cli
+
+REFUSALS = [
+    "tool_not_allowed",
+    "argument_not_allowed",
+    "wrong_holder",
+    "depth_exceeded",
+    "fan_out_exceeded",
+    "budget_exceeded",
+    "argument_not_allowed",
+    "argument_not_allowed",
+    "card_not_approved",
+    "breaker_open",
+]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Two runs in one folder: the first as JSON, and the second as text for a terminal that has only ASCII."""
+    folder = tmp_path_factory.mktemp("demo") / "a folder"
+    first = cli("demo", "--dir", folder, "--json")
+    assert first.returncode == 0, first.stderr
+    second = cli("demo", "--dir", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert second.returncode == 0, second.stderr
+    return folder, json.loads(first.stdout), second.stdout
+
+
+def test_the_demo(demo):
+    folder, answer, text = demo
+
+    # What it reports is what the store holds, after a second run too.
+    with closing(sqlite3.connect(folder / "broker.db")) as db:
+        rows = db.execute("SELECT body FROM records WHERE task = ? ORDER BY seq", [answer["trace_id"]])
+        records = [json.loads(body) for (body,) in rows]
+    assert answer["refusals"] == [each["facts"]["reason"] for each in records if each["kind"] == "refused"] == REFUSALS
+    assert records[-1]["kind"] == "task_closed"
+    assert "scripted" in text
+    assert re.findall(r"REFUSED [^:]+: (\w+)", text) == REFUSALS
+    assert 'search [peer_failed] "Look it up", and 4 more like it' in text
+
+    # The allowed work was done, once in each run, and none of the refused.
+    tickets = [json.loads(line) for line in (folder / "acme/tickets.jsonl").read_text().splitlines()]
+    assert tickets == [{"title": "Loaner laptop for Lisbon", "queue": "it", "reporter": "alice"}] * 2
+    emails = [message_from_bytes(path.read_bytes(), policy=policy.default) for path in folder.glob("acme/outbox/*")]
+    assert [email.get_content() for email in emails] == ["I arrive on EX205. Our sales in Iberia so far: $5,250.\n"] * 2
+    assert not (folder / "acme/refunds.jsonl").exists()
+
+    # The vendor was called once, under the task's trace ID.
+    assert re.findall(r"POST /a2a 00-(\w+)", (folder / "logs/vendor.log").read_text()) == re.findall(
+        r"Task (\w+),", text
+    )
+
+
+def test_a_real_working_folder_is_left_alone(tmp_path):
+    before = Workspace.create(tmp_path).policy_path.read_bytes()
+    run = cli("demo", "--dir", tmp_path)
+    assert (run.returncode, (tmp_path / "policy.yaml").read_bytes()) == (2, before)
+    assert "new folder" in run.stderr
