@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -14,12 +14,8 @@ from broker.core.schemas import property_names
 Alternatives = tuple[ArgumentLimits, ...]
 
 
-class Permissions(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
-    calls: ToolAccess = {}  # what the holder may call itself
-    holds: ToolAccess = {}  # what it may call or pass on
-    agents: frozenset[str] = frozenset()  # that the user may reach, the same all down the chain
-    delegates_to: frozenset[str] = frozenset()
-    skills: frozenset[str] = frozenset()  # of a remote agent
+class Digested(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    """A value with one encoding, and so the same digest in every process."""
 
     @cached_property
     def digest(self) -> str:
@@ -29,8 +25,16 @@ class Permissions(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return jsontext.encode(self)
 
     @classmethod
-    def decode(cls, data: bytes) -> "Permissions":
+    def decode(cls, data: bytes) -> Self:
         return msgspec.json.decode(data, type=cls)
+
+
+class Permissions(Digested, frozen=True):
+    calls: ToolAccess = {}  # what the holder may call itself
+    holds: ToolAccess = {}  # what it may call or pass on
+    agents: frozenset[str] = frozenset()  # that the user may reach, the same all down the chain
+    delegates_to: frozenset[str] = frozenset()
+    skills: frozenset[str] = frozenset()  # of a remote agent
 
     def describe(self) -> dict[str, Any]:
         """Plain JSON in the policy's words. Each tool has a list of alternatives."""

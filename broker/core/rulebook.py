@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from broker.core import jsontext, schemas
+from broker.core import schemas
 from broker.core.addresses import parse_email
 from broker.core.arguments import first_lookalike, name_tree, rewrite
 from broker.core.limits import UNNAMED, Arguments
-from broker.core.permissions import Alternatives, Permissions, meet, own_limits
+from broker.core.permissions import Alternatives, Digested, Permissions, meet, own_limits
 from broker.core.policy import Policy, Tool, ToolAccess
 from broker.core.reasons import Reason, Refusal
 from broker.core.sql import Queries
@@ -21,7 +21,7 @@ FACTS = ("user.id", "user.tenant", "task.id", "agent.name", "conversation")
 Resolve = Callable[[str], str]
 
 
-class Rulebook(msgspec.Struct, frozen=True, dict=True):
+class Rulebook(Digested, frozen=True):
     """The tools that one grant may call. It is sent to the agent, so it says nothing of other tools or of secrets."""
 
     tools: dict[str, Tool]
@@ -36,17 +36,6 @@ class Rulebook(msgspec.Struct, frozen=True, dict=True):
                 tools[name] = msgspec.structs.replace(tool, secret=None) if tool.secret else tool
                 access[name] = tuple(limits.seal() for limits in alternatives)
         return cls(tools, access)
-
-    @cached_property
-    def digest(self) -> str:
-        return jsontext.digest(self.encode())
-
-    def encode(self) -> bytes:
-        return jsontext.encode(self)
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Rulebook":
-        return msgspec.json.decode(data, type=cls)
 
     @cached_property
     def _checkers(self) -> dict[str, "_Checker"]:
