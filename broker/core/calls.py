@@ -92,6 +92,18 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
     return Admission(call_id, call.run, proposal.text, secret=secret, flags=flags)
 
 
+def ask_ahead(chain: Chain, request: CallRequest) -> None:
+    """Raise APPROVAL_REQUIRED where `admit` would, without giving leave or charging for it."""
+    proposal = proposals.propose(chain, request.tool, proposals.parse_arguments(request.args))
+    earlier = chain.ledger.get(Call, _call_id(chain, request, proposal))
+    if earlier and chain.ledger.need(Call, earlier.same_as or earlier.id).state != "failed":
+        return
+    current_labels = labels.current(chain)
+    approval = approvals.standing(chain, proposal.fingerprint, current_labels, proposal.tool.approval)
+    if approval is None or approval.state == "pending":
+        approvals.require(chain, proposals.assess(chain, proposal, current_labels).question, current_labels, approval)
+
+
 def argument_digests(chain: Chain, args: dict[str, Any]) -> list[str]:
     """Enough to check a claim about the call later, without keeping its arguments."""
     return [jsontext.fingerprint((chain.task.salt, *argument))[:16] for argument in args.items()]

@@ -92,9 +92,10 @@ def delegate(
         deadline_ms=chain.task.elapsed_ms(ledger.now) + time_ms,
         issued_at=ledger.now,
         fingerprint=fingerprint,
+        job_id=request.id,
         remote=terms is not None,
         isolated=callee.isolated,
-        taints_parent=labels.UNTRUSTED in callee.returns and not callee.isolated,
+        taints_parent=labels.UNTRUSTED in callee.returns and not callee.isolated and not callee.ungated,
         breaker_generation=breaker.enter(chain, callee.name, time_ms),
         timeout_is_its_own=time_ms == allowed_ms,
     )
@@ -127,6 +128,8 @@ def delegate(
     text = masked(content.as_arguments(), authority.redacted_names)
     if request.tools is not None:
         text["asked_tools"] = sorted(request.tools)
+    if callee.ungated:
+        facts["ungated"] = sorted(callee.ungated)
     if child.isolated:
         facts["isolated"] = True
     job.record(Kind.DELEGATED, facts, text)

@@ -78,7 +78,7 @@ def end(
             approvals.lapse(chain, approval, "withdrawn")
     if chain.grant.open_children:
         inherited = reason if reason in (Reason.REVOKED, Reason.DEADLINE_EXCEEDED) else Reason.CANCELLED
-        for grant in reversed(_open_below(chain)):  # children before their parents
+        for grant in reversed(open_below(chain)):  # children before their parents
             _close(chain.at(grant.id), inherited, None, {"with": chain.grant.id}, None, says_more=False)
     _close(chain, reason, failed, facts or {}, text, says_more=says_more)
     if len(chain.grants) == 1:
@@ -99,7 +99,7 @@ def expire(chain: Chain) -> None:
     for approval_id, expiry in list(task.waiting.items()):
         if expiry <= now:
             approvals.lapse(root, chain.ledger.need(Approval, approval_id), "expired")
-    holders = [root.at(grant.id) for grant in (root.grant, *_open_below(root))]
+    holders = [root.at(grant.id) for grant in (root.grant, *open_below(root))]
     # In order of deadline, so that a peer that hung is blamed even if its parent has since run out too.
     for holder in sorted(holders, key=lambda holder: holder.grant.deadline_ms):
         grant = holder.grant
@@ -112,7 +112,7 @@ def expire(chain: Chain) -> None:
         root.wake_by(min(task.expires_at, *task.waiting.values()) if task.waiting else soonest)
 
 
-def _open_below(chain: Chain) -> list[Grant]:
+def open_below(chain: Chain) -> list[Grant]:
     if not chain.grant.open_children:
         return []
     return [grant for grant in chain.ledger.scan(Grant, chain.grant.id + ".") if grant.open]

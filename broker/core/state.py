@@ -58,6 +58,7 @@ class Grant(Row, kw_only=True):
     deadline_ms: int  # on the task's clock
     issued_at: int
     fingerprint: str = ""  # of the request that made it
+    job_id: str = ""  # what its parent calls it
     remote: bool = False
     open: bool = True
     ending: Reason | None = None  # None while open, and after success

@@ -94,7 +94,8 @@ def start(ledger: Ledger, authority: Authority, agent: str, user: User, request:
         ledger.put(row)
     chain = Chain(ledger, authority, task, [root])
     chain.wake_by(ledger.now + chain.time_left_ms())
-    labels.add(chain, request.labels)
+    ungated = sorted(authority.policy.agents[agent].ungated)  # nobody sees what these bring in
+    labels.add(chain, [*request.labels, labels.UNTRUSTED] if ungated else request.labels)
     facts = {
         "roles": user.roles,
         "policy": root.policy,
@@ -105,6 +106,8 @@ def start(ledger: Ledger, authority: Authority, agent: str, user: User, request:
         "labels": labels.current(chain),
         **trace_facts,
     }
+    if ungated:
+        facts["ungated"] = ungated
     text = {"request": request.request, "conversation": request.conversation, "channel": task.channel}
     chain.record(Kind.TASK_STARTED, facts, text)
     return chain

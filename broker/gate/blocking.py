@@ -65,6 +65,7 @@ class Gate(gates.GateView):
     _twin = property(lambda self: _twin_of(self, gates.Gate))
 
     call = _blocking(gates.Gate.call)
+    ask_ahead = _blocking(gates.Gate.ask_ahead)
     delegate = _wrapping(gates.Gate.delegate, lambda job: _twin_of(job, Job))
     job = _wrapping(gates.Gate.job, lambda job: _twin_of(job, Job))
     status = _blocking(gates.Gate.status)

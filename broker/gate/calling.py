@@ -15,7 +15,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.redaction import scrubbed
 from broker.core.sql import row_count
 from broker.gate import results
-from broker.gate.errors import Denied, ToolFailed, denied
+from broker.gate.errors import ApprovalRequired, Denied, ToolFailed, denied
 from broker.gate.holding import Holding, Wait, new_id
 from broker.gate.link import Link, ToolTimeout
 from broker.gate.values import from_json, sendable, to_json
@@ -99,6 +99,10 @@ class Call:
         for rule in leave.flags:
             log.warning("%s breaks the rule %s, which will soon block it", self._request.tool, rule)
         return leave
+
+    async def ask_ahead(self) -> None:
+        if self._refusal is None and (approval := await self._link.ask("Broker.AskAhead", self._request)).id:
+            raise ApprovalRequired(Reason.APPROVAL_REQUIRED, f"{approval.id} is pending", approval_id=approval.id)
 
     async def execute(self, leave: pb.Admission, fn: Callable[..., Any]) -> Any:
         if not leave.run:

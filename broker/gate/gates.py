@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from broker.core import jsontext
+from broker.core.policy import Tool
 from broker.core.reasons import Reason, Refusal
 from broker.gate import values
 from broker.gate.calling import Call
@@ -48,6 +49,11 @@ class GateView:
         return values.handoff_from(self._holding.view.handoff)
 
     @property
+    def id(self) -> str:
+        """Names the grant in the audit log, and is no secret. A child's begins with its parent's."""
+        return self._holding.view.id
+
+    @property
     def tenant(self) -> str:
         return self._holding.view.tenant
 
@@ -65,6 +71,15 @@ class GateView:
     def delegates_to(self) -> list[str]:
         return list(self._holding.view.delegates_to)
 
+    def ungated(self, agent: str) -> list[str]:
+        """What the policy lets that agent run without a gate."""
+        named = self._holding.view.ungated
+        return list(named[agent].names) if agent in named else []
+
+    def rule(self, tool: str) -> Tool | None:
+        """What the policy says of a tool that this agent may call."""
+        return self._holding.rules.tools.get(tool)
+
     @property
     def traceparent(self) -> str:
         """A W3C header for this grant's own outgoing requests."""
@@ -78,7 +93,11 @@ class GateView:
 
     @cached_property
     def aio(self) -> "Gate":
-        return Gate(self._link.styled(blocking=False), self._holding)
+        return self.styled(blocking=False)
+
+    def styled(self, *, blocking: bool) -> "Gate":
+        """For code that serves both styles: with `blocking`, the coroutines never suspend, and suit `run_inline`."""
+        return Gate(self._link.styled(blocking=blocking), self._holding)
 
     def precheck(self, tool: str, args: Mapping[str, Any]) -> Precheck:
         """The local, stateless part of `call` alone: allowlist, schema, argument limits and injection."""
@@ -127,6 +146,11 @@ class Gate(GateView):
         returns the result if the effect happened, and raises ToolFailed if it did not.
         """
         return await Call(self._link, self._holding, tool, args, id).run(fn, wait, preview, reconcile)
+
+    async def ask_ahead(self, tool: str, args: Mapping[str, Any], id: str | None = None) -> None:
+        """Raise ApprovalRequired if `call` would. It never authorizes, and leaves a refusal of the call to `call`."""
+        if not self.precheck(tool, args).refused:
+            await Call(self._link, self._holding, tool, args, id).ask_ahead()
 
     async def delegate(
         self,
@@ -180,7 +204,7 @@ class Gate(GateView):
         """The budget left, the labels, and the approvals that are waiting at any depth below."""
         answer = await self._link.ask("Broker.GetStatus", pb.GrantRequest(grant=self.grant))
         pending = [PendingApproval(approval.id, approval.agent, approval.action) for approval in answer.approvals]
-        return Status(values.budget_from(answer.remaining), frozenset(answer.labels), pending)
+        return Status(values.budget_from(answer.remaining), frozenset(answer.labels), pending, list(answer.open_jobs))
 
     async def finish(self, result: Any = None, *, claims: Iterable[Claim | Mapping[str, Any] | str] = ()) -> None:
         """End this grant with a result, and cancel whatever is still open below it."""

@@ -30,6 +30,11 @@ class JobView:
         """For the callee's `accept`. Empty for a remote agent."""
 
     @property
+    def ended(self) -> bool:
+        """As of the broker's last answer. If so, `result` does not wait."""
+        return self._view.reason not in _WAITING
+
+    @property
     def claims(self) -> list[Claim]:
         """What the result says was done, each with its verdict. Set by `result`."""
         return [claim_from(claim) for claim in self._view.claims]

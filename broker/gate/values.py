@@ -43,6 +43,7 @@ class Status(NamedTuple):
     remaining: Budget
     labels: frozenset[str]
     approvals: list[PendingApproval]  # at or below the grant
+    open_jobs: list[str]  # for `gate.job`
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from broker.policy.tools import Approval
 
 _SPIFFE_ID = re.compile(r"spiffe://[a-z0-9._-]{1,255}(/(?!\.\.?(/|$))[A-Za-z0-9._-]+)+")
 _ENTRY_ONLY = ("limits", "acts_as", "channel")
-_LOCAL_ONLY = ("identity", "entry", "tools", "passes", "delegates_to", "isolated")
+_LOCAL_ONLY = ("identity", "entry", "tools", "passes", "delegates_to", "ungated", "isolated")
 _REMOTE_ONLY = ("skills", "approval")
 
 
@@ -55,6 +55,8 @@ class AgentModel(Section):
     passes: tuple[ToolEntry, ...] = ()
     """May only pass on."""
     delegates_to: tuple[str, ...] = ()
+    ungated: frozenset[Name] = frozenset()
+    """What an adapter cannot gate, such as a hosted tool, and may run all the same. It makes the task untrusted."""
     input: JsonSchema | None = None
     result: JsonSchema | None = None
     returns: frozenset[Label] = frozenset({"untrusted"})
@@ -80,6 +82,8 @@ class AgentModel(Section):
                 raise Fault((key,), cause)
         if self.remote and "untrusted" not in self.returns:
             raise Fault(("returns",), "a remote agent's result is always untrusted")
+        if self.ungated and (self.isolated or "untrusted" not in self.returns):
+            raise Fault(("ungated",), "what runs without a gate is untrusted: leave out `isolated`, and `returns: []`")
         if self.isolated:
             if self.result is None:
                 raise Fault(("isolated",), "needs a `result` schema of enums, numbers and booleans")
@@ -98,6 +102,7 @@ class AgentModel(Section):
             tools=build_access(self.tools),
             passes=build_access(self.passes),
             delegates_to=frozenset(self.delegates_to),
+            ungated=self.ungated,
             budget=(self.budget or BudgetModel()).build(),
             approval=self.approval.build() if self.approval else ApprovalRule(),
             remote=self.remote.build() if self.remote else None,

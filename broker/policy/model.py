@@ -72,4 +72,5 @@ class PolicyModel(Section):
             rules=tuple(self.rules[name].build(name) for name in sorted(self.rules)),
             roles={name: Role(build_access(role.tools), frozenset(role.agents)) for name, role in self.roles.items()},
             agents={name: agent.build(name, limits) for name, agent in self.agents.items()},
+            ungated={name: sorted(agent.ungated) for name, agent in self.agents.items() if agent.ungated},
         )

@@ -195,6 +195,18 @@ class AgentApi:
             flags=leave.flags,
         )
 
+    async def ask_ahead(self, agent: str, request: pb.AdmitRequest) -> pb.PendingApproval:
+        def ask(chain: Chain) -> pb.PendingApproval:
+            asked = calls.CallRequest(request.tool, request.args_json, wire.name(request.id, "id", required=False))
+            try:
+                calls.ask_ahead(chain, asked)
+            except Refusal as refusal:
+                if refusal.reason is Reason.APPROVAL_REQUIRED:
+                    return views.pending_approval(chain, chain.ledger.need(Approval, refusal.approval_id))
+            return pb.PendingApproval()
+
+        return await self._service.as_holder(agent, request.grant, "ask_ahead", ask)
+
     async def report(self, agent: str, request: pb.ReportRequest) -> pb.Empty:
         def report(chain: Chain) -> None:
             if request.outcome not in _OUTCOMES:

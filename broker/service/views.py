@@ -1,7 +1,7 @@
 """Answers, built inside the transaction so that they show the state that was committed."""
 
 from broker import wire
-from broker.core import approvals, budget, labels
+from broker.core import approvals, budget, endings, labels
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
 from broker.core.reasons import Reason
@@ -33,12 +33,14 @@ def grant(chain: Chain) -> pb.Grant:
         facts=chain.facts(),
         delegates_to=sorted(permissions.delegates_to),
         trusted_hosts=chain.authority.policy.trusted.url_hosts,
+        ungated={agent: pb.ToolNames(names=names) for agent, names in chain.authority.policy.ungated.items()},
     )
 
 
 def status(chain: Chain) -> pb.Status:
     pending = [pending_approval(chain, approval) for approval in approvals.pending_below(chain)]
-    return pb.Status(remaining=remaining(chain), labels=labels.current(chain), approvals=pending)
+    jobs = [grant.job_id for grant in endings.open_below(chain) if grant.id.rpartition(".")[0] == chain.grant.id]
+    return pb.Status(remaining=remaining(chain), labels=labels.current(chain), approvals=pending, open_jobs=jobs)
 
 
 def pending_approval(chain: Chain, approval: Approval) -> pb.PendingApproval:

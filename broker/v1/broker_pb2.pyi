@@ -66,7 +66,7 @@ class GrantRequest(_message.Message):
     def __init__(self, grant: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("token", "id", "trace_id", "chain", "tenant", "handoff", "rules_digest", "facts", "delegates_to", "trusted_hosts")
+    __slots__ = ("token", "id", "trace_id", "chain", "tenant", "handoff", "rules_digest", "facts", "delegates_to", "trusted_hosts", "ungated")
     class FactsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,13 @@ class Grant(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class UngatedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: ToolNames
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[ToolNames, _Mapping]] = ...) -> None: ...
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +91,7 @@ class Grant(_message.Message):
     FACTS_FIELD_NUMBER: _ClassVar[int]
     DELEGATES_TO_FIELD_NUMBER: _ClassVar[int]
     TRUSTED_HOSTS_FIELD_NUMBER: _ClassVar[int]
+    UNGATED_FIELD_NUMBER: _ClassVar[int]
     token: str
     id: str
     trace_id: str
@@ -94,7 +102,8 @@ class Grant(_message.Message):
     facts: _containers.ScalarMap[str, str]
     delegates_to: _containers.RepeatedScalarFieldContainer[str]
     trusted_hosts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ...) -> None: ...
+    ungated: _containers.MessageMap[str, ToolNames]
+    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ..., ungated: _Optional[_Mapping[str, ToolNames]] = ...) -> None: ...
 
 class Rules(_message.Message):
     __slots__ = ("digest", "rules")
@@ -105,14 +114,16 @@ class Rules(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., rules: _Optional[bytes] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("remaining", "labels", "approvals")
+    __slots__ = ("remaining", "labels", "approvals", "open_jobs")
     REMAINING_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     APPROVALS_FIELD_NUMBER: _ClassVar[int]
+    OPEN_JOBS_FIELD_NUMBER: _ClassVar[int]
     remaining: Budget
     labels: _containers.RepeatedScalarFieldContainer[str]
     approvals: _containers.RepeatedCompositeFieldContainer[PendingApproval]
-    def __init__(self, remaining: _Optional[_Union[Budget, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., approvals: _Optional[_Iterable[_Union[PendingApproval, _Mapping]]] = ...) -> None: ...
+    open_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, remaining: _Optional[_Union[Budget, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., approvals: _Optional[_Iterable[_Union[PendingApproval, _Mapping]]] = ..., open_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PendingApproval(_message.Message):
     __slots__ = ("id", "agent", "action", "state")
