@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -16,6 +16,7 @@ from broker.identity.authority import Authority, host_names, new_key
 from broker.watch import Stamp, stamp
 
 LIFETIME = timedelta(days=365)
+RENEW_AT = 1 / 3
 
 T = TypeVar("T")
 log = logging.getLogger("broker.keys")
@@ -67,19 +68,33 @@ class Follower(Generic[T]):
 
 def keep_current(path: Path, authority: Authority, hosts: tuple[str, ...], *, force: bool = False) -> None:
     """Issue the broker's key and chain, as one file, if it is missing, two thirds spent, or for other names."""
-    if force or not _is_current(path, hosts):
+    if not force and _life_left(path, hosts) > RENEW_AT:
+        return
+    try:
         with private_files.locked(path.parent):
-            if force or not _is_current(path, hosts):
+            if force or _life_left(path, hosts) <= RENEW_AT:
                 key = new_key()
                 chain = authority.server_chain(key.public_key(), hosts, LIFETIME)
                 private_files.write(path, chain + pem.encode_key(key))
+    except OSError as error:  # a read-only folder, or one without the CA's key
+        if force or _life_left(path, hosts) <= 0:
+            raise
+        _warn_once(
+            f"{path} is due for renewal, which cannot be done here ({error.strerror}): `broker keys rotate server`"
+        )
 
 
-def _is_current(path: Path, hosts: tuple[str, ...]) -> bool:
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _life_left(path: Path, hosts: tuple[str, ...]) -> float:
+    """As a share of the certificate's whole life. One that is unfit for these hosts has none."""
     try:
         leaf = pem.certificates(path.read_bytes(), path)[0]
     except (FileNotFoundError, InputError):
-        return False
-    starts, expires = leaf.not_valid_before_utc, leaf.not_valid_after_utc
+        return 0
     named = {name for name in pem.alternative_names(leaf) if not isinstance(name, x509.UniformResourceIdentifier)}
-    return named == set(host_names(hosts)) and datetime.now(UTC) < expires - (expires - starts) / 3
+    starts, expires = leaf.not_valid_before_utc, leaf.not_valid_after_utc
+    return (expires - datetime.now(UTC)) / (expires - starts) if named == set(host_names(hosts)) else 0

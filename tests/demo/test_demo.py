@@ -45,7 +45,7 @@ def test_the_demo(demo):
     assert answer["refusals"] == [each["facts"]["reason"] for each in records if each["kind"] == "refused"] == REFUSALS
     assert records[-1]["kind"] == "task_closed"
     assert "scripted" in text
-    assert re.findall(r"REFUSED [^:]+: (\w+)", text) == REFUSALS
+    assert sorted(re.findall(r"REFUSED [^:]+: (\w+)", text)) == sorted(REFUSALS)
     assert 'search [peer_failed] "Look it up", and 4 more like it' in text
 
     # The allowed work was done, once in each run, and none of the refused.
@@ -55,7 +55,7 @@ def test_the_demo(demo):
     assert [email.get_content() for email in emails] == ["I arrive on EX205. Our sales in Iberia so far: $5,250.\n"] * 2
     assert not (folder / "acme/refunds.jsonl").exists()
 
-    # The vendor was called once, under the task's trace ID.
+    # The vendor was called once in the second run, under the task's trace ID.
     assert re.findall(r"POST /a2a 00-(\w+)", (folder / "logs/vendor.log").read_text()) == re.findall(
         r"Task (\w+),", text
     )

@@ -14,9 +14,10 @@ import jwt
 import pytest
 
 from broker import Agent
-from broker.config import split_address
+from broker.config import Config, split_address
 from broker.errors import InputError
-from broker.identity import enrolment, keyring, pem, rotation
+from broker.identity import enrolment, keyring, pem, rotation, server_tls
+from broker.workspace import Workspace
 from tests.support.fleet import PATIENCE_SECONDS, Served, refused
 
 
@@ -175,6 +176,29 @@ def test_rotation_does_not_prolong_credentials_that_were_meant_to_end(workspace)
     assert rotation.rotate(workspace, "ca") == ["search"]
     certificate = pem.certificates((folder / "tls.crt").read_bytes(), folder)[0]
     assert certificate.not_valid_after_utc.timestamp() == pytest.approx(expires, abs=60)
+
+
+def test_the_brokers_certificate_renews_when_due_and_still_serves_if_it_cannot(workspace, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(server_tls, "LIFETIME", timedelta(minutes=2))  # after five minutes of backdating
+        workspace.server_tls(renew=True)
+    due = workspace.server_chain_path.read_bytes()
+    ca_key = workspace.path("tls/authority.pem")
+    offline = ca_key.rename(workspace.path("offline.pem"))
+    assert due.startswith(workspace.server_tls().chain)
+    assert "due for renewal" in caplog.text
+    offline.rename(ca_key)
+    assert not due.startswith(workspace.server_tls().chain)
+
+
+def test_own_certificates_are_followed_but_never_half_of_a_pair(workspace):
+    first, second = workspace.enroll("first"), workspace.enroll("second")
+    own = {"certificate": str(first / "tls.crt"), "key": str(first / "tls.key")}
+    follower = server_tls.Follower(Workspace(workspace.folder, Config(tls=own)).server_tls, lambda tls: tls.chain)
+    for name, changed in (("tls.key", False), ("tls.crt", True)):
+        shutil.copy(second / name, first)
+        assert follower.changed() == changed
+        assert (follower.current == (second / "tls.crt").read_bytes()) == changed
 
 
 @pytest.mark.parametrize("name", ["audit", "server", "../x"])
