@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from broker.core.addresses import is_loopback
 from broker.files import FileModel
 from broker.identity.settings import Issuers
+from broker.policy.remote import EgressModel, Url
 
 _HOST_NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.IGNORECASE | re.ASCII)
 
@@ -88,6 +89,19 @@ class Tls(FileModel):
         return self
 
 
+class Webhook(EgressModel):
+    url: Url
+    secret_env: str | None = None
+    secret_file: str | None = None
+
+    @model_validator(mode="after")
+    def _is_signed(self) -> Self:
+        self.require_https(url=self.url)
+        if bool(self.secret_env) == bool(self.secret_file):
+            raise ValueError("give either `secret_env` or `secret_file`, for the key that signs each request")
+        return self
+
+
 class Config(FileModel):
     trust_domain: Annotated[str, AfterValidator(_trust_domain)] = Field(
         default="broker.local", description="Agents are spiffe://<trust domain>/agent/<name>."
@@ -97,6 +111,9 @@ class Config(FileModel):
     listen: Listen = Field(default=Listen(), description="Each is host:port, or null for off. Port 0 picks a free one.")
     tls: Tls = Tls()
     issuers: Issuers = Field(default=Issuers(), description="Whose tokens are accepted. See docs/identity.md.")
+    webhook: Webhook | None = Field(
+        default=None, description="Announces approvals: {url, secret_env or secret_file}. See docs/approvals.md."
+    )
 
     @model_validator(mode="after")
     def _plain_text_stays_on_loopback(self) -> Self:

@@ -73,6 +73,14 @@ class Inbox(Row, kw_only=True):
     approval: str
 
 
+class Announcement(Row, kw_only=True):
+    """A pending approval that the webhook has yet to deliver. It has the approval's ID."""
+
+    kind = "announcement:"
+    tries: int = 0
+    next_try_at: int = 0
+
+
 def payload_digest(salt: str, args: str) -> str:
     return hashlib.sha256((salt + args).encode()).hexdigest()
 
@@ -155,6 +163,7 @@ def leave_inbox(chain: Chain, approval: Approval, state: State) -> None:
         _bank_pause(chain)
         del chain.task.waiting[approval.id]
         chain.ledger.delete(Inbox, inbox_id(chain.task.user.tenant, approval.id))
+        chain.ledger.delete(Announcement, approval.id)
         chain.wake_by(chain.ledger.now)  # the task's clock may be running again
     approval.state = state
     chain.ledger.put(approval)
@@ -189,6 +198,7 @@ def _ask(chain: Chain, question: Question, labels: list[str]) -> NoReturn:
     )
     ledger.put(approval)
     ledger.put(Inbox(id=inbox_id(task.user.tenant, approval.id), tenant=task.user.tenant, approval=approval.id))
+    ledger.put(Announcement(id=approval.id))
     point_to(chain, question.fingerprint, approval)
     _bank_pause(chain)
     task.waiting[approval.id] = approval.expires_at

@@ -24,8 +24,8 @@ _SCHEME = re.compile(r"https?://", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\s,;<>\"]+")
 # Where a browser, or a chat or mail client that makes links of plain text, would see one begin.
 _LINK_START = re.compile(
-    r"""https?:[/\\]* | :[/\\]{2} | (?<=[("'=<\s])//(?=\w) | mailto:
-      | (?<![\w@./\\-]) (?= www\. | [\w-]++(?:\.[\w-]++)++(?::\d++)?/
+    r"""https?:[/\\]* | :[/\\]{2} | (?<![^("'=<\s])//(?=\w) | mailto:
+      | (?<![\w@./\\-]) (?= www\. | (?:[\w-]++\.)++[^\W\d][\w-]++(?::\d++)?/ | \d++(?:\.\d++){3}[:/]
                           | [\w-]++(?:\.[\w-]++)*?\.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
     re.IGNORECASE | re.VERBOSE,
 )

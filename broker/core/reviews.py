@@ -1,5 +1,6 @@
 """A person's decision on an approval."""
 
+import json
 from typing import Any, Literal
 
 from broker.core import approvals, handoffs, jsontext, labels, proposals
@@ -11,6 +12,7 @@ from broker.core.people import require_duty, tenant_scope
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
+from broker.core.redaction import hidden_in, masked
 
 Verdict = Literal["approve", "edit", "reject"]
 
@@ -47,7 +49,10 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
             Reason.APPROVAL_CLOSED, "the arguments were edited: look again, and name the payload that you saw"
         )
 
-    text: dict[str, Any] = {"note": note, "preview": approval.preview}
+    text: dict[str, Any] = {"note": note}
+    if approval.preview:
+        hidden = hidden_in(json.loads(approval.args), chain.authority.redacted_names)
+        text["preview"] = masked(approval.preview, (), hidden)
     if verdict == "edit":
         text |= _apply_edit(chain, approval, edit)
     if verdict != "reject":

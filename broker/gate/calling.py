@@ -1,5 +1,6 @@
 """One gated call: ask leave, run the tool with the checked arguments, and report how it went."""
 
+import inspect
 import logging
 import os
 import traceback
@@ -12,12 +13,12 @@ from broker import wire
 from broker.core import jsontext
 from broker.core.policy import Tier, Tool
 from broker.core.reasons import Reason, Refusal
-from broker.core.redaction import scrubbed
+from broker.core.redaction import hidden_in, masked
 from broker.core.sql import row_count
 from broker.gate import results
 from broker.gate.errors import ApprovalRequired, Denied, ToolFailed, denied
 from broker.gate.holding import Holding, Wait, new_id
-from broker.gate.link import Link, ToolTimeout
+from broker.gate.link import NEEDS_ASYNC_GATE, Link, ToolTimeout
 from broker.gate.values import from_json, sendable, to_json
 from broker.v1 import broker_pb2 as pb
 
@@ -65,6 +66,7 @@ class Call:
         self._link = link
         self._holding = holding
         self._refusal = refusal
+        self._secrets: list[str] = []
         self._request = pb.AdmitRequest(
             grant=holding.token,
             tool=sendable(tool, "the tool's name", Reason.TOOL_NOT_ALLOWED),
@@ -83,6 +85,8 @@ class Call:
         preview: Callable[..., Any] | None = None,
         reconcile: Callable[..., Any] | None = None,
     ) -> Any:
+        if self._link.blocking and inspect.iscoroutinefunction(fn):
+            raise TypeError(NEEDS_ASYNC_GATE)
         try:
             leave = await self.admit(wait, preview)
         except Denied as refusal:
@@ -109,6 +113,7 @@ class Call:
             return from_json(leave.result_json)
         tool, args = self._tool, from_json(leave.args_json)
         context = CallContext(leave.call_id, leave.secret)
+        self._secrets = [leave.secret] * bool(leave.secret) + hidden_in(args, tool.redact)
         report = Report(grant=self._holding.token, call_id=leave.call_id, run=leave.run)
         try:
             # An approver may have edited a path, or a link may have moved while they thought.
@@ -130,8 +135,10 @@ class Call:
             await self._report(
                 report, Report.OUTCOME_FAILED if harmless else Report.OUTCOME_UNKNOWN, context, error=described
             )
-            if leave.secret and scrubbed(whole := "".join(traceback.format_exception(error)), leave.secret) != whole:
-                raise _without_secret(error, leave.secret) from None
+            if self._secrets and self._clean(whole := "".join(traceback.format_exception(error))) != whole:
+                # Frameworks show an exception's text to the model.
+                kind = ToolFailed if isinstance(error, ToolFailed) else RuntimeError
+                raise kind(self._clean(f"{type(error).__name__}: {error}")) from None
             raise
         return await self._deliver(report, value, context)
 
@@ -191,13 +198,14 @@ class Call:
     async def _reconcile(self, reconcile: Callable[..., Any], unknown: Denied) -> None:
         report = Report(grant=self._holding.token, call_id=unknown.call_id, outcome=Report.OUTCOME_DONE)
         try:
-            found = await self._invoke(reconcile, self._checked(self._asked_args()), CallContext(unknown.call_id))
+            args = self._checked(self._asked_args())
+            found = await self._invoke(reconcile, args, CallContext(unknown.call_id))
         except ToolFailed:
             report.outcome = Report.OUTCOME_FAILED
         except Exception as error:
             raise unknown from error
         else:
-            result = results.screened(self._tool, found, "")
+            result = results.screened(self._tool, found, hidden_in(args, self._tool.redact))
             if found is None or result.problem:  # a hook that says nothing has settled nothing
                 raise unknown
             report.result_json = result.text.decode()
@@ -206,7 +214,7 @@ class Call:
     async def _deliver(self, report: Report, value: Any, context: CallContext) -> Any:
         if self._tool.sql and (count := row_count(value)) is not None:
             context.notes["row_count"] = count
-        result = results.screened(self._tool, value, context.secret)
+        result = results.screened(self._tool, value, self._secrets)
         if result.problem:
             await self._report(report, Report.OUTCOME_INVALID_RESULT, context, error=result.problem)
             hint = "The tool ran, but its result was withheld."
@@ -222,18 +230,15 @@ class Call:
         """The tool has run, so a broker that cannot be told is no reason to keep its result from the caller."""
         report.outcome = outcome
         if error:
-            report.error = scrubbed(error, context.secret).encode(errors="replace").decode()[:MAX_PREVIEW_CHARS]
+            report.error = self._clean(error.encode(errors="replace").decode())[:MAX_PREVIEW_CHARS]
         if context.notes:
             notes = results.as_json(context.notes)
             if len(notes) <= wire.MAX_TEXT_CHARS and not jsontext.too_deep(notes):
-                report.notes_json = scrubbed(notes.decode(), context.secret)
+                report.notes_json = results.as_json(masked(from_json(notes.decode()), (), self._secrets)).decode()
         try:
             await self._link.ask("Broker.Report", report)
         except Denied as refusal:
             log.warning("the outcome of call %s was not recorded, and stays unknown: %s", context.id, refusal.reason)
 
-
-def _without_secret(error: BaseException, secret: str) -> Exception:
-    """Frameworks show an exception's text to the model."""
-    kind = ToolFailed if isinstance(error, ToolFailed) else RuntimeError
-    return kind(scrubbed(f"{type(error).__name__}: {error}", secret))
+    def _clean(self, text: str) -> str:
+        return str(masked(text, (), self._secrets))

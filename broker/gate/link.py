@@ -19,6 +19,7 @@ T = TypeVar("T")
 ANSWER_SECONDS = 5.0
 RETRY_PAUSES = (0.0, 0.05, 0.15, 0.4)
 LONG_POLL_MS = 10_000
+NEEDS_ASYNC_GATE = "an async function needs the async gate: use broker.aio, or gate.aio"
 _WORTH_RETRYING = (Reason.UNAVAILABLE, Reason.OVERLOADED)
 
 
@@ -90,7 +91,7 @@ class Link:
             result = work() if seconds is None else _finished_within(_in_thread(work), seconds)
             if inspect.iscoroutine(result):
                 result.close()
-                raise TypeError("an async function needs the async gate: use broker.aio, or gate.aio")
+                raise TypeError(NEEDS_ASYNC_GATE)
             return result
         try:
             async with asyncio.timeout(seconds) as limit:

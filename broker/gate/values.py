@@ -102,12 +102,11 @@ def sendable(text: Any, what: str, reason: Reason = Reason.INVALID_REQUEST) -> s
 
 def whole(value: Any, what: str, scale: int = 1) -> int:
     """An amount in the broker's units, rounded up."""
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal) or not 0 <= float(str(value)) < math.inf:
-        raise Denied(Reason.INVALID_REQUEST, f"{what} must be a number, and not negative")
-    try:
-        return wire.amount(math.ceil(Decimal(str(value)) * scale), what)
-    except Refusal as refusal:
-        raise denied(refusal) from None
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        exact = Decimal(str(value) if isinstance(value, float) else value) * scale
+        if exact.is_finite() and 0 <= exact <= wire.MAX_AMOUNT:
+            return math.ceil(exact)
+    raise Denied(Reason.INVALID_REQUEST, f"{what} must be a number between 0 and {wire.MAX_AMOUNT // scale}")
 
 
 def cap_message(budget: Mapping[str, Any] | None) -> pb.Budget:

@@ -5,7 +5,8 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager, suppress
+from broker.config import Webhook
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,6 +21,8 @@ from broker.core.state import Timer
 from broker.errors import InputError
 from broker.identity.authenticator import Authenticator
 from broker.identity.grants import GrantClaims, GrantTokens, actor_claim
+from broker.outbound.credentials import read_secret
+from broker.outbound.guard import OutboundError
 from broker.policy import load_policy
 from broker.service.policies import Policies
 from broker.service.upkeep import KeyRecorder
@@ -50,6 +53,7 @@ class Service:
         self.tokens = GrantTokens(workspace.keyring("grants"))
         self.draining = False
         self.addresses: dict[str, str] = {}  # of the listeners, as bound; none when embedded
+        self.closing = AsyncExitStack()  # unwound once background work has stopped, before the store closes
         self._background: set[asyncio.Task[None]] = set()
 
     @classmethod
@@ -67,6 +71,8 @@ class Service:
                 service.spawn(service._follow_policy(policy_path, loaded))
                 service.every(TICK_SECONDS, service.run_timers)
                 service.every(TICK_SECONDS, service.run_errands)
+                if workspace.config.webhook:
+                    service._announce(workspace.config.webhook)
                 keys = KeyRecorder(service)
                 await keys.look()
                 service.every(TICK_SECONDS, keys.look)
@@ -149,12 +155,10 @@ class Service:
             pause = min(2 * pause, 0.5)
 
     def read_secret(self, source: Secret) -> str:
-        value = os.environ.get(source.env, "") if source.env else ""
-        with suppress(OSError, ValueError):
-            value = value or self.workspace.path(source.file).read_text("utf-8-sig").strip()
-        if not value:
-            raise Refusal(Reason.INTERNAL, f"the broker finds no secret in {source.env or source.file}")
-        return value
+        try:
+            return read_secret(source, self.workspace.folder)
+        except OutboundError as error:
+            raise Refusal(Reason.INTERNAL, str(error)) from None
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something in the background, until it ends or the service stops."""
@@ -197,6 +201,13 @@ class Service:
             if errands or cards:
                 self.remote_work.run_errands(errands, cards)
 
+    def _announce(self, settings: Webhook) -> None:
+        from broker.service.webhook import Announcer  # it loads an HTTP client
+
+        announcer = Announcer(self, settings)
+        self.closing.push_async_callback(announcer.client.close)
+        self.every(2 * TICK_SECONDS, announcer.announce_due)
+
     async def _visit(self) -> None:
         try:
             await self.decide(lambda ledger, authority: None)
@@ -235,6 +246,7 @@ class Service:
         await asyncio.gather(*self._background, return_exceptions=True)
         if "remote_work" in vars(self):
             await self.remote_work.relay.routes.close()
+        await self.closing.aclose()
         await self.authenticator.aclose()
         await self.store.close()
 

@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from broker import Denied
+from tests.support.fleet import refused
+
+# Model-labelled sequences of calls, and more of the same kinds.
+CASES = [json.loads(line) for line in Path(__file__).with_name("loop_cases.jsonl").read_text().splitlines()]
+
+
+def case(id, expect, calls):
+    CASES.append({"id": id, "expect": expect, "calls": [{"tool": t, "args": a, "result": r} for t, a, r in calls]})
+
+
+case("same-answer-for-different-things", "continue", [("get", {"id": n}, "ok") for n in range(40)])
+case("second-pass", "continue", [("get", {"id": n % 10}, f"r{n % 10}") for n in range(20)])
+case("slow-job", "continue", [("get", {}, "running")] * 6 + [("get", {}, "done")])
+case("constant-wait", "continue", [call for n in range(20) for call in (("get", {}, f"{n}%"), ("wait", {}, "ok"))])
+case("cycle-7", "stop", [("get", {"id": n % 7}, "same") for n in range(35)])
+case("nested-nonce", "stop", [("get", {"meta": {"X-Request-ID": f"r{n}"}}, "same") for n in range(12)])
+case("line-breaks", "stop", [("sql", {"q": "SELECT" + "\n" * (n + 1) + "x"}, "error") for n in range(12)])
+case("flapping-result", "stop", [("get", {}, "ab"[n % 2]) for n in range(14)])
+
+TOOLS = sorted({call["tool"] for each in CASES for call in each["calls"]})
+
+
+@pytest.fixture
+def hub(hub_with):
+    return hub_with(
+        limits={"budget": {"tool_calls": 1000, "steps": 1000}},
+        tools={name: {"tier": "read", "returns": []} for name in TOOLS},
+        roles={"support_agent": {"tools": TOOLS}},
+        agents={"orchestrator": {"tools": TOOLS}, "search": {"tools": TOOLS}, "tickets": {"tools": TOOLS}},
+    )
+
+
+def refusals(gate, calls):
+    reasons = []
+    for call in calls:
+        try:
+            gate.call(call["tool"], call["args"], lambda call=call, **args: call["result"])
+        except Denied as refusal:
+            reasons.append(refusal.reason)
+    return reasons
+
+
+def test_the_cases(hub):
+    for each in CASES:
+        reasons = refusals(hub.start(), each["calls"])
+        assert reasons[:2] == ([] if each["expect"] == "continue" else ["loop_warning", "loop_detected"]), each["id"]
+        assert set(reasons[2:]) <= {"loop_detected"}
+
+
+SAME = {"tool": "get", "args": {}, "result": "same"}
+
+
+def test_an_agent_that_heeds_the_warning_goes_on(hub):
+    assert refusals(hub.start(), [SAME] * 8 + [SAME | {"args": {"id": 2}}, SAME]) == ["loop_warning"]
+
+
+def test_history_belongs_to_an_agent_within_the_task(hub):
+    root = hub.start()
+    assert refusals(hub.child(root, "search")[1], [SAME] * 7) == []
+    assert refusals(hub.child(root, "tickets")[1], [SAME] * 7) == []
+    assert refusals(hub.child(root, "search")[1], [SAME]) == ["loop_warning"]
+
+
+def think(gate, steps):
+    for _ in range(steps):
+        with gate.spend(tokens=1):
+            pass
+
+
+def test_steps_that_never_act_are_warned_and_then_stopped(hub):
+    root = hub.start()
+    think(root, 12)
+    with refused("loop_warning"):
+        root.spend()
+    think(root, 1)
+    with refused("loop_detected"):
+        root.spend()
+
+
+def test_acting_resets_the_count_of_steps(hub):
+    root = hub.start()
+    for number in range(3):
+        think(root, 12)
+        root.call("get", {"id": number}, lambda id: id)
+    think(root, 12)
+    root.delegate("search", goal="Look")
+    think(root, 12)
+    assert hub.records(root.trace_id, "refused") == []

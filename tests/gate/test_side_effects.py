@@ -1,0 +1,179 @@
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from broker import Agent, ToolFailed, current_call
+from broker.core.reasons import Reason, Refusal
+from broker.embedded import InProcess
+from tests.support.fleet import cli, echo, must_not_run, refused
+
+REFUND = ("issue_refund", {"amount_usd": 15})
+
+
+@pytest.fixture
+def gate(hub):
+    return hub.child(hub.start(), "tickets")[1]
+
+
+def raising(error):
+    def tool(**args):
+        raise error
+
+    return tool
+
+
+def make_unknown(gate):
+    with pytest.raises(ConnectionError):
+        gate.call(*REFUND, raising(ConnectionError("cut off after sending")))
+    with refused("outcome_unknown") as caught:
+        gate.call(*REFUND, must_not_run)
+    return caught.value.call_id
+
+
+def test_a_retry_pays_once_even_from_a_sibling(hub):
+    root = hub.start()
+    (_, first), (_, second) = hub.child(root, "tickets"), hub.child(root, "tickets")
+    receipt = first.call("issue_refund", {"amount_usd": 15, "order": 7}, lambda **args: {"key": current_call().id})
+    for gate in [first, second] * 10:
+        assert gate.call("issue_refund", {"order": 7, "amount_usd": 15.0}, must_not_run) == receipt
+    assert root.status().remaining.tool_calls == 29
+    assert len(hub.records(root.trace_id, "call_replayed")) == 6
+    assert (
+        hub.child(hub.start(), "tickets")[1].call("issue_refund", {"amount_usd": 15, "order": 7}, lambda **args: "new")
+        == "new"
+    )
+
+
+def test_a_stored_result_is_only_for_those_who_may_make_the_call(hub):
+    root = hub.start()
+    hub.child(root, "tickets")[1].call(*REFUND, echo)
+    with refused("tool_not_allowed"):
+        hub.child(root, "tickets", tools=[])[1].call(*REFUND, must_not_run)
+
+
+def test_ids_tell_apart_calls_that_are_meant_to_repeat(gate):
+    small = ("issue_refund", {"amount_usd": 5})
+    assert [gate.call(*small, lambda amount_usd, id=id: id, id) for id in "aba"] == ["a", "b", "a"]
+    assert gate.status().remaining.tool_calls == 28
+    with refused("id_reused"):
+        gate.call("issue_refund", {"amount_usd": 6}, must_not_run, "a")
+
+
+def test_reads_run_each_time_unless_they_have_an_id(gate):
+    counter = iter(range(9))
+    assert [gate.call("read_contact", {}, lambda: next(counter), id) for id in (None, None, "x", "x")] == [0, 1, 2, 2]
+
+
+def test_only_a_known_failure_may_run_again(gate):
+    with pytest.raises(ToolFailed):
+        gate.call(*REFUND, raising(ToolFailed("declined")))
+    assert gate.call(*REFUND, echo) == REFUND[1]  # and the first 15 is in no total, or this would ask
+
+
+def test_a_repeat_during_the_call_does_not_run(gate):
+    def repeat(amount_usd):
+        with refused("outcome_unknown"):
+            gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed("not there yet")))
+        return "paid"
+
+    assert gate.call(*REFUND, repeat) == "paid"
+
+
+def test_a_crash_between_effect_and_report_is_settled_by_an_operator(hub, gate):
+    program = f"""
+import os, sys
+from broker import Broker
+gate = Broker.embedded(sys.argv[1], sys.argv[2]).agent("tickets").accept(sys.argv[3])
+gate.call(*{REFUND}, lambda amount_usd: os._exit(9))"""
+    assert (
+        subprocess.run([sys.executable, "-c", program, hub.policy_path, hub.folder, gate.grant], check=False).returncode
+        == 9
+    )
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run)
+    [call] = json.loads(cli("task", "show", gate.trace_id, "--dir", hub.folder, "--json").stdout)["unsettled_calls"]
+    assert (
+        cli(
+            "task", "settle", call["call_id"], "--happened", "--result", '{"receipt": 1}', "--dir", hub.folder
+        ).returncode
+        == 0
+    )
+    assert gate.call(*REFUND, must_not_run) == {"receipt": 1}
+
+
+def test_an_operator_can_let_it_run_again(hub, gate):
+    call_id = make_unknown(gate)
+    with refused("forbidden"):
+        hub.manager.settle(call_id, happened=False)
+    hub.operator.settle(call_id, happened=False)
+    assert gate.call(*REFUND, lambda amount_usd: current_call().id) == call_id
+
+
+def test_a_reconcile_hook_settles_it(gate):
+    call_id = make_unknown(gate)
+    for unsure in (lambda amount_usd: None, raising(OSError())):
+        with refused("outcome_unknown"):
+            gate.call(*REFUND, must_not_run, reconcile=unsure)
+    assert gate.call(*REFUND, must_not_run, reconcile=lambda amount_usd: {"found": current_call().id}) == {
+        "found": call_id
+    }
+
+
+def test_a_reconcile_hook_can_say_that_nothing_happened(gate):
+    make_unknown(gate)
+    assert gate.call(*REFUND, echo, reconcile=raising(ToolFailed())) == REFUND[1]
+
+
+@pytest.mark.parametrize("style", ["sync", "aio"])
+async def test_a_tool_that_times_out_may_still_have_its_effect(hub_with, style):
+    hub = hub_with(tools={"issue_refund": {"timeout": "20ms"}})
+    _, gate = hub.child(hub.start(), "tickets")
+    release = threading.Event()
+    with refused("tool_timeout"):
+        await getattr(gate, style).call(*REFUND, lambda amount_usd: release.wait(60))
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed()))
+    release.set()
+
+
+class LosesFirstAnswers(InProcess):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.seen = set()
+
+    def call(self, method, request, seconds):
+        answer, key = super().call(method, request, seconds), (method, request.SerializeToString())
+        if key not in self.seen:
+            self.seen.add(key)
+            raise Refusal(Reason.UNAVAILABLE)
+        return answer
+
+
+def test_a_client_that_lost_the_first_reply_retries_safely(hub):
+    root = Agent(LosesFirstAnswers(hub.engine, "orchestrator")).start_task(
+        hub.user("alice", ["support_agent"]), "Hi", conversation=None
+    )
+    job = root.delegate("tickets", goal="Refund")
+    gate, runs = Agent(LosesFirstAnswers(hub.engine, "tickets")).accept(job.grant), []
+    gate.spend(tokens=9).settle(tokens=5)
+    gate.call(*REFUND, lambda amount_usd: runs.append(amount_usd))
+    gate.finish("paid")
+    assert (job.result(), runs, root.status().remaining[:3]) == ("paid", [15], (19, 29, 199_995))
+    kinds = "task_started delegated reserved settled call_authorized call_reported grant_ended"
+    assert [record.kind for record in hub.records(root.trace_id)] == kinds.split()
+
+
+def test_the_record_is_durable_before_the_tool_runs(hub, gate):
+    assert gate.call(*REFUND, lambda amount_usd: hub.records(gate.trace_id)[-1].kind) == "call_authorized"
+
+
+def test_an_outcome_is_recorded_even_after_the_task_has_closed(hub, gate):
+    gate.call(*REFUND, lambda amount_usd: hub.operator.revoke(gate.trace_id))
+    assert [record.kind for record in hub.records(gate.trace_id)[-3:]] == [
+        "task_closed",
+        "call_reported",
+        "task_closed",
+    ]

@@ -1,0 +1,76 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from broker import InputError
+from broker.store import Sqlite, sqlite
+from tests.support.fleet import echo, must_not_run, refused
+
+
+def test_it_is_private_and_every_commit_is_synced(tmp_path):
+    with closing(Sqlite(str(tmp_path / "a b?.db"))) as store:
+        assert [store._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")] == ["wal", 2]
+        assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [(f"PRAGMA application_id = {sqlite.APPLICATION_ID}; PRAGMA user_version = 99", "format 99"), ("CREATE TABLE orders (id)", "another program")],
+)
+def test_a_database_that_it_cannot_read_is_left_alone(tmp_path, script, message):
+    path = tmp_path / "broker.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=message):
+        Sqlite(str(path))
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_no_database(tmp_path):
+    (tmp_path / "broker.db").write_text("notes" * 100)
+    with pytest.raises(InputError, match="not a database"):
+        Sqlite(str(tmp_path / "broker.db"))
+
+
+def test_a_migration_is_whole_or_not_at_all(tmp_path, monkeypatch):
+    path, released = str(tmp_path / "broker.db"), sqlite.MIGRATIONS
+    with closing(Sqlite(path)) as store:
+        store._db.execute("INSERT INTO state VALUES ('key', x'01')")
+    monkeypatch.setattr(sqlite, "MIGRATIONS", [*released, "DELETE FROM state; SELECT broken;"])
+    with pytest.raises(InputError):
+        Sqlite(path)
+    monkeypatch.setattr(sqlite, "MIGRATIONS", [*released, "UPDATE state SET key = key || '!';"])
+    for _ in range(2):
+        with closing(Sqlite(path)) as store:
+            assert store.read("key!") == b"\x01"
+
+
+def test_nothing_is_admitted_while_the_store_is_locked(hub, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_WAIT_SECONDS", 0.01)
+    _, gate = hub.child(hub.start(), "search")
+    with closing(sqlite3.connect(hub.folder / "broker.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with refused("unavailable"):
+            gate.call("search_docs", {}, must_not_run)
+    assert gate.call("search_docs", {}, echo) == {}
+
+
+def test_nothing_is_admitted_or_charged_when_the_write_fails(hub):
+    _, gate = hub.child(hub.start(), "search")
+    with closing(sqlite3.connect(hub.folder / "broker.db")) as other:
+        other.execute("CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+        for attempt in (gate.spend, lambda: gate.call("search_docs", {}, must_not_run)):
+            with refused("unavailable"):
+                attempt()
+        other.execute("DROP TRIGGER full")
+    assert gate.status().remaining[:2] == (20, 30)
+
+
+def test_nothing_is_admitted_into_a_file_that_was_deleted(hub):
+    _, gate = hub.child(hub.start(), "search")
+    (hub.folder / "broker.db").unlink()
+    with refused("unavailable"):
+        gate.call("search_docs", {}, must_not_run)
