@@ -43,7 +43,9 @@ def _mask(value: Any, path: list[str], matched: int, taken: list[Any]) -> Any:
     if not isinstance(value, dict):
         return value
     return {
-        name: _mask(item, path, matched + 1 if name.casefold() == path[matched] else int(name.casefold() == path[0]), taken)
+        name: _mask(
+            item, path, matched + 1 if name.casefold() == path[matched] else int(name.casefold() == path[0]), taken
+        )
         for name, item in value.items()
     }
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from broker import wire
 from broker.core.amounts import MICROS
-from broker.core.reasons import Reason, Refusal
-from broker.gate.errors import Denied, denied
+from broker.core.reasons import Reason
+from broker.gate.errors import Denied
 from broker.v1 import broker_pb2 as pb
 
 

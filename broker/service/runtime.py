@@ -2,15 +2,14 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from broker.config import Webhook
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from broker.config import Webhook
 from broker.core import card_checks, endings, refusals, remote_reports
 from broker.core.authority import Authority
 from broker.core.chain import Chain

@@ -11,7 +11,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,7 +48,10 @@ class Sqlite:
                 if not os.path.exists(path):
                     Path(path).touch(0o600)
                 self._db = self._connect()
-                _migrate(self._db, path)
+                with ExitStack() as on_error:
+                    on_error.callback(self._db.close)
+                    _migrate(self._db, path)
+                    on_error.pop_all()
             self._db.execute("PRAGMA busy_timeout = 0")  # `begin` waits without blocking the loop
         except sqlite3.Error as error:
             raise InputError(f"{path}: cannot open the store: {error}") from None
@@ -89,7 +92,7 @@ class Sqlite:
         db = self._db
         try:
             if not changes:
-                db.execute("COMMIT")
+                self._end()
                 return
             if deleted := [(key,) for key, value in changes if value is None]:
                 db.executemany("DELETE FROM state WHERE key = ?", deleted)
@@ -101,7 +104,7 @@ class Sqlite:
                 "INSERT INTO records (task, seq, body, text) VALUES (?, ?, ?, ?)",
                 [(record.task, record.seq, body, text) for record, body, text in entries],
             )
-            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
+            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._end)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
 
@@ -130,7 +133,7 @@ class Sqlite:
         self._sync_thread.shutdown()
         self._db.close()
 
-    def _sync(self) -> None:
+    def _end(self) -> None:
         self._db.execute("COMMIT")
         # SQLite goes on writing to a file that was deleted or replaced, and what it writes there is lost.
         if not os.path.samestat(self._file, os.stat(self.path)):

@@ -60,7 +60,9 @@ class Model:
 
     def _grant(self, agent, parent, offered, cap):
         own = self.policy["agents"][agent]
-        return Grant(agent, parent, offered & allowed(own["tools"] + own["passes"]), offered & allowed(own["tools"]), cap)
+        return Grant(
+            agent, parent, offered & allowed(own["tools"] + own["passes"]), offered & allowed(own["tools"]), cap
+        )
 
     def delegate(self, parent, id, agent, tools, cap):
         if not parent.open:

@@ -38,12 +38,21 @@ def random_policy(random):
             "max_delegations": random.randint(2, 8),
             "max_idle_steps": 1000,
             "max_repeats": 1000,
-            "budget": {"tool_calls": random.randint(0, 6), "steps": random.randint(1, 9), "tokens": random.randint(5, 30)},
+            "budget": {
+                "tool_calls": random.randint(0, 6),
+                "steps": random.randint(1, 9),
+                "tokens": random.randint(5, 30),
+            },
         },
         "tools": {name: {"tier": "write", "returns": []} for name in TOOLS},
         "roles": {name: {"tools": entries(8), "agents": ["a", *some(AGENTS[1:])]} for name in ("r", "s")},
         "agents": {
-            name: {"entry": name == "a", "tools": entries(8), "passes": entries(6), "delegates_to": some(sorted(set(AGENTS) - {name}))}
+            name: {
+                "entry": name == "a",
+                "tools": entries(8),
+                "passes": entries(6),
+                "delegates_to": some(sorted(set(AGENTS) - {name})),
+            }
             for name in AGENTS
         },
     }
@@ -109,13 +118,17 @@ class Core:
     def may_call(self, grant_id):
         def pairs(chain):
             access = chain.permissions().calls
-            return {(tool, n) for tool in access for n in AMOUNTS if any(each.allows({"n": n}) for each in access[tool])}
+            return {
+                (tool, n) for tool in access for n in AMOUNTS if any(each.allows({"n": n}) for each in access[tool])
+            }
 
         return self.look(grant_id, pairs)
 
 
 def random_request(random, grant):
-    [action] = random.choices(["delegate", "call", "reserve", "settle", "end"], [8, 8, 4, 4, 1 if grant.parent else 0.1])
+    [action] = random.choices(
+        ["delegate", "call", "reserve", "settle", "end"], [8, 8, 4, 4, 1 if grant.parent else 0.1]
+    )
     id = random.choice("12345")
     if action == "delegate":
         tools = random.choice([None, frozenset(random.sample(TOOLS, random.randint(0, 3)))])
@@ -138,7 +151,9 @@ def test_the_core_agrees_with_the_model():
         ids, history = {model.root: core.root}, []
         for _ in range(60):
             grant = random.choice(list(ids))
-            grant, action, arguments = random.choice(history) if history and random.random() < 0.2 else (grant, *random_request(random, grant))
+            grant, action, arguments = (
+                random.choice(history) if history and random.random() < 0.2 else (grant, *random_request(random, grant))
+            )
             history.append((grant, action, arguments))
             left_before = core.look(core.root, budget.remaining)
             expected = getattr(model, action)(grant, *arguments)

@@ -133,7 +133,13 @@ def test_time_is_shared_too(hub):
 
 def test_max_calls_and_max_total_count_over_the_task(hub_with):
     hub = hub_with(
-        tools={"read_contact": {"max_calls": 1}, "issue_refund": {"approval": {"unless": {"amount_usd": {"max_total": 50}}}, "max_total": {"amount_usd": 50}}}
+        tools={
+            "read_contact": {"max_calls": 1},
+            "issue_refund": {
+                "approval": {"unless": {"amount_usd": {"max_total": 50}}},
+                "max_total": {"amount_usd": 50},
+            },
+        }
     )
     root = hub.start()
     (_, first), (_, second) = hub.child(root, "tickets"), hub.child(root, "tickets")

@@ -19,8 +19,10 @@ def test_claims_are_checked_against_what_the_subtree_executed(hub):
     job, gate = hub.child(root, "tickets")
     gate.call("create_ticket", TICKET, lambda **args: {"id": "INC-1042", "state": "open"})
     hub.child(gate, "search")[1].call("search_docs", {"q": "boot"}, echo)
-    pytest.raises(ToolFailed, gate.call, "issue_refund", {"amount_usd": 2}, fail_with(ToolFailed()))
-    pytest.raises(OSError, gate.call, "issue_refund", {"amount_usd": 3}, fail_with(OSError()))
+    with pytest.raises(ToolFailed):
+        gate.call("issue_refund", {"amount_usd": 2}, fail_with(ToolFailed()))
+    with pytest.raises(OSError):
+        gate.call("issue_refund", {"amount_usd": 3}, fail_with(OSError()))
     expected = [
         (Claim("Filed INC-1042", "create_ticket", {"queue": "it"}, {"id": "INC-1042"}), "verified"),
         (Claim("Searched", "search_docs", {"q": "boot"}), "verified"),

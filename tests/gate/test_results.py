@@ -92,7 +92,8 @@ def test_record_bodies_hold_nothing_that_anyone_wrote(hub):
     _, gate = hub.child(root, "tickets", goal="MARKER", id="MARKER", tools=["read_contact", "MARKER"])
     gate.call("read_contact", {"MARKER": "MARKER"}, echo, "MARKER")
     for attempt in (lambda: gate.call("MARKER", {}, must_not_run), lambda: gate.delegate("MARKER", goal="MARKER")):
-        pytest.raises(Denied, attempt)
+        with pytest.raises(Denied):
+            attempt()
     gate.finish("MARKER", claims=[{"text": "MARKER", "tool": "MARKER"}])
     assert not any(b"MARKER" in entry.body for entry in hub.entries(root.trace_id))
 

@@ -45,9 +45,16 @@ def test_an_approval_is_announced_until_it_arrives_even_over_a_restart(tmp_path,
     with Embedded(tmp_path, clock=hub.clock):
         headers, body = receiver.get(timeout=PATIENCE_SECONDS)
     signed = f"{pending.value.approval_id}.{headers['webhook-timestamp']}.".encode() + body
-    assert headers["webhook-signature"] == "v1," + base64.b64encode(hmac.new(KEY, signed, hashlib.sha256).digest()).decode()
+    assert (
+        headers["webhook-signature"]
+        == "v1," + base64.b64encode(hmac.new(KEY, signed, hashlib.sha256).digest()).decode()
+    )
     data = json.loads(body)["data"]
-    assert (data["approval_id"], data["action"], data["chain"]) == (headers["webhook-id"], "delete_document", gate.chain)
+    assert (data["approval_id"], data["action"], data["chain"]) == (
+        headers["webhook-id"],
+        "delete_document",
+        gate.chain,
+    )
     assert body == first_body
     assert b"DOC-77" not in body
 

@@ -17,8 +17,16 @@ from broker.v1 import broker_pb2, reason_pb2
 from broker.workspace import Workspace
 from tests.support.fleet import PATIENCE_SECONDS, Served, policy_with
 
-FILES = [importlib.import_module(f"broker.v1.{module.name}").DESCRIPTOR for module in pkgutil.iter_modules(broker.v1.__path__)]
-METHODS = {f"{service.name}.{method.name}": method for file in FILES for service in file.services_by_name.values() for method in service.methods}
+FILES = [
+    importlib.import_module(f"broker.v1.{module.name}").DESCRIPTOR
+    for module in pkgutil.iter_modules(broker.v1.__path__)
+]
+METHODS = {
+    f"{service.name}.{method.name}": method
+    for file in FILES
+    for service in file.services_by_name.values()
+    for method in service.methods
+}
 
 # Who each RPC is for. A new RPC fails the first test until it is listed here.
 MEANT_FOR = {
@@ -26,8 +34,9 @@ MEANT_FOR = {
         Broker.GetJob Broker.ReplyToJob Broker.CancelJob Broker.CheckClaim Broker.Admit Broker.Report
         Broker.FollowApproval Broker.Reserve Broker.Settle""",
     "approver": "Admin.ListApprovals Admin.GetApproval Admin.DecideApproval",
-    "operator": "Admin.GetTask Admin.Revoke Admin.SettleCall Admin.ClearLabels Admin.ListBreakers Admin.ResetBreaker",
-    "auditor": "",
+    "operator": """Admin.GetTask Admin.Revoke Admin.SettleCall Admin.ClearLabels Admin.ListBreakers Admin.ResetBreaker
+        Registry.FetchCard Registry.ListCards Registry.ApproveCard Registry.RevokeCard""",
+    "auditor": "Audit.GetTrace Audit.GetDocument",
 }
 PEOPLE = {"approver": "manager", "auditor": "finance", "operator": "admin", "nobody in particular": "employee"}
 EVERY_ROLE = list(PEOPLE.values())
@@ -83,7 +92,11 @@ def test_the_grid(served, tmp_path):
         ("unknown", tokens, foreign.issuer.workload_token("search")),
         ("unknown", tokens, foreign.issuer.person_token("carol", EVERY_ROLE, "42")),
         ("workload", channel(served, "mtls", workspace.enroll("tickets")), None),
-        ("workload", channel(served, "mtls", workspace.enroll("tickets")), issuer.person_token("carol", EVERY_ROLE, "42")),
+        (
+            "workload",
+            channel(served, "mtls", workspace.enroll("tickets")),
+            issuer.person_token("carol", EVERY_ROLE, "42"),
+        ),
         ("workload", tokens, issuer.workload_token("tickets")),
         *((duty, tokens, issuer.person_token("carol", [role], "42")) for duty, role in PEOPLE.items()),
     ]
@@ -102,9 +115,15 @@ def test_the_grid(served, tmp_path):
 
 def test_no_rpc_serves_a_grant_to_another_workload(served):
     grant, other = served.start().grant, channel(served, "mtls", served.workspace.enroll("search"))
-    taking_a_grant = [method for method in METHODS.values() if "grant" in method.input_type.fields_by_name and method.containing_service.name == "Broker"]
+    taking_a_grant = [
+        method
+        for method in METHODS.values()
+        if "grant" in method.input_type.fields_by_name and method.containing_service.name == "Broker"
+    ]
     assert len(taking_a_grant) == len(MEANT_FOR["workload"].split()) - 1
-    assert {outcome(other, method, GetMessageClass(method.input_type)(grant=grant)) for method in taking_a_grant} == {"wrong_holder"}
+    assert {outcome(other, method, GetMessageClass(method.input_type)(grant=grant)) for method in taking_a_grant} == {
+        "wrong_holder"
+    }
 
 
 def test_health_and_reflection(served):

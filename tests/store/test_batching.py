@@ -65,6 +65,8 @@ async def test_a_scan_sees_its_own_transaction(store):
     def change_and_scan(ledger):
         ledger.delete(Counter, "p1")
         add_one(ledger, "p3")
-        return [[row.id for row in ledger.scan(Counter, "p", **options)] for options in ({}, {"limit": 3}, {"after": "p3"})]
+        return [
+            [row.id for row in ledger.scan(Counter, "p", **options)] for options in ({}, {"limit": 3}, {"after": "p3"})
+        ]
 
     assert await store.run(change_and_scan) == [["p2", "p3", "p4", "p5"], ["p2", "p3", "p4"], ["p4", "p5"]]

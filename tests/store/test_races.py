@@ -23,7 +23,12 @@ def race(served, *ways):
     _, gate = served.child(served.start(), "search")
     command = [sys.executable, Path(__file__).with_name("racer.py")]
     racers = [
-        subprocess.Popen([*command, how, served.folder, gate.grant, served.addresses["mtls"], str(number)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        subprocess.Popen(
+            [*command, how, served.folder, gate.grant, served.addresses["mtls"], str(number)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
         for number, how in enumerate(ways)
     ]
     assert [racer.stdout.readline().strip() for racer in racers] == [b"ready"] * 4

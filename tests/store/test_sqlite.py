@@ -11,13 +11,19 @@ from tests.support.fleet import echo, must_not_run, refused
 
 def test_it_is_private_and_every_commit_is_synced(tmp_path):
     with closing(Sqlite(str(tmp_path / "a b?.db"))) as store:
-        assert [store._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")] == ["wal", 2]
+        assert [store._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")] == [
+            "wal",
+            2,
+        ]
         assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()} == {0o600}
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [(f"PRAGMA application_id = {sqlite.APPLICATION_ID}; PRAGMA user_version = 99", "format 99"), ("CREATE TABLE orders (id)", "another program")],
+    [
+        (f"PRAGMA application_id = {sqlite.APPLICATION_ID}; PRAGMA user_version = 99", "format 99"),
+        ("CREATE TABLE orders (id)", "another program"),
+    ],
 )
 def test_a_database_that_it_cannot_read_is_left_alone(tmp_path, script, message):
     path = tmp_path / "broker.db"
