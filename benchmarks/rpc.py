@@ -3,7 +3,7 @@
 One client process keeps 64 requests in flight over mTLS, and takes short turns at three things: an empty grpc.aio call
 to a server with the broker's TLS and event loop; Delegate; and Admit, for a side effect one hop down. The broker is
 `broker serve` as shipped, with every commit synced. Each of the 64 callers has its own task, and every request is new:
-none is a repeat, and a refusal stops the run. Each ratio is the median over the rounds, each round against its own echo.
+none is a repeat, and a refusal stops the run. A ratio is the median of the rounds, each against its own echo.
 """
 
 import asyncio

@@ -26,7 +26,8 @@ _TOKEN = re.compile(r"[^\s,;<>\"]+")
 _LINK_START = re.compile(
     r"""https?:[/\\]* | :[/\\]{2} | (?<![^("'=<\s])//(?=\w) | mailto:
       | (?<![\w@./\\-]) (?= www\. | (?:[\w-]++\.)++[^\W\d][\w-]++(?::\d++)?/ | \d++(?:\.\d++){3}[:/]
-                          | [\w-]++(?:\.[\w-]++)*?\.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
+                          | [\w-]++(?:\.[\w-]++)*?
+                            \.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _LINK_TEXT = re.compile(r"[^\s<>\"]*")

@@ -50,7 +50,7 @@ def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
         except Exception:
             log.exception("%s failed", handler.method.name)
             status = statuses.to_status(Refusal(Reason.INTERNAL, "the broker failed; its log says why"))
-        await context.abort(*status)
+        return await context.abort(*status)
 
     return serve
 
