@@ -12,10 +12,10 @@ _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 _ASCII_UPPER = {lower: upper for upper, lower in _ASCII_LOWER.items()}
 _POSTGRES_NAME_BYTES = 63
 
-_SINGLE = r"'(?:[^']|'')*+'"
-_DOUBLE = r'"(?:[^"]|"")*+"'
-_BACKTICK = r"`(?:[^`]|``)*+`"
-_SINGLE_ESCAPED = r"'(?:[^'\\]|\\.|'')*+'"
+_SINGLE = r"'(?:[^']++|'')*+'"
+_DOUBLE = r'"(?:[^"]++|"")*+"'
+_BACKTICK = r"`(?:[^`]++|``)*+`"
+_SINGLE_ESCAPED = r"'(?:[^'\\]++|\\.|'')*+'"
 _HEX = r"[xX]'[0-9a-fA-F]*+'"
 
 
@@ -118,7 +118,8 @@ SQLITE = Dialect(
     ),
     quote_mark="`",  # SQLite reads a double-quoted name that it cannot find as a string
     folds_to=None,
-    keywords=KEYWORDS | words("glob isnull notnull materialized"),
+    keywords=(KEYWORDS | words("glob isnull notnull materialized"))
+    - words("any some for lateral fetch next rollup cube grouping sets interval at zone both leading trailing"),
     functions=vocabulary.SQLITE_FUNCTIONS,
     types=vocabulary.SQLITE_TYPES,
     text_type="TEXT",

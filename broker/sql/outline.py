@@ -146,7 +146,7 @@ class Outline:
             return "YEAR", self._vouch(index, end)
         if word == "TABLE" and dialect.name == "snowflake" and self._at(index + 2).word in dialect.table_functions:
             return "", self._vouch(index, end)
-        if word not in dialect.keywords:
+        if word not in dialect.keywords or (word, dialect.name) == ("INTERVAL", "postgres"):  # without a string
             return "x", end
         token.out = word  # quoted later, if the parser finds that it is a name here
         if word == "TOP" and before.word in ("SELECT", "DISTINCT") and after.kind == "number":

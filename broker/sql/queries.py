@@ -9,7 +9,7 @@ from broker.sql.catalog import Catalog
 from broker.sql.outline import Outline
 from broker.sql.parts import check_parts
 from broker.sql.scopes import Columns, Cte, Read, Relation, Scope, Source
-from broker.sql.sources import MAX_COLUMNS, SourceChecker
+from broker.sql.sources import MAX_COLUMNS, MAX_SOURCES, SourceChecker
 from broker.sql.tokens import Rejected
 
 _KEY_LISTS = (
@@ -103,13 +103,11 @@ class QueryChecker(SourceChecker):
         if order := node.args.get("order"):
             names = {name for relation in relations for name in relation.columns}
             if self.dialect.name == "sqlite":  # which also takes `t.name` as it stands in any branch
-                outer = Scope(outer, sources=[self._branch_source(part, names) for part in order.find_all(exp.Column)])
+                qualifiers = {self.name(part.args["table"]) for part in order.find_all(exp.Column) if part.table}
+                anywhere = Relation(list(names))
+                outer = Scope(outer, sources=[Source(name, anywhere) for name in sorted(qualifiers)[:MAX_SOURCES]])
             self.expression(order, Scope(outer, aliases=names))
         return Relation(first.columns, any(relation.starred for relation in relations), first.open)
-
-    def _branch_source(self, column: exp.Column, names: set[str | None]) -> Source:
-        qualifier = column.args.get("table")
-        return Source(self.name(qualifier) if qualifier else None, Relation(list(names)))
 
     def _select(self, node: exp.Select, outer: Scope) -> Relation:
         scope = Scope(outer, aggregates_around=self.aggregates_around)

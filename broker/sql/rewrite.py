@@ -5,8 +5,10 @@ import re
 from broker.sql.catalog import Catalog, Tenant
 from broker.sql.dialects import Dialect
 from broker.sql.scopes import TableUse
-from broker.sql.tokens import Token, render
+from broker.sql.tokens import Rejected, Token, render
 from broker.sql.vocabulary import words
+
+MAX_PROJECTED_CHARACTERS = 500_000
 
 _AFTER_SELECT_LIST = words("from where group having order limit union intersect except")
 _MYSQL_NAME_LENGTH = 64
@@ -20,7 +22,7 @@ def project_tables(
     tokens: list[Token], uses: list[TableUse], mentioned: set[str], catalog: Catalog, tenant: Tenant, fenced: bool
 ) -> set[str]:
     """Put a projection in each table's place, and return the projections."""
-    projections = set()
+    projections, room = set(), MAX_PROJECTED_CHARACTERS
     for use in uses:
         prefix = _extend_grouping(tokens, use, catalog) if use.dependents else ""
         projection = catalog.projection(
@@ -28,6 +30,8 @@ def project_tables(
         )
         tokens[use.index].out = projection if use.has_alias else f"{projection} AS {use.alias}"
         projections.add(projection)
+        if (room := room - len(projection)) < 0:
+            raise Rejected("the query reads too many columns; name only those that it needs")
     return projections
 
 
@@ -67,9 +71,10 @@ def keep_output_names(tokens: list[Token], sql: str, dialect: Dialect) -> None:
 
 
 def _name_item(item: list[Token], sql: str, dialect: Dialect) -> None:
-    bare = [token for token in item if token.word not in ("(", ")")]
-    computed = any(token.is_call or (token.kind == "word" and token.out == token.word != "NULL") for token in bare)
-    if not item or item[-1].is_alias or (not computed and all(token.word == "." for token in bare[1::2])):
+    bare = [token for token in item if token.out and token.word not in ("(", ")")]
+    is_column = all(str(token.out)[0] in "`*" for token in bare[::2]) and all(token.word == "." for token in bare[1::2])
+    is_value = len(bare) == 1 and (bare[0].kind in ("string", "number") or bare[0].word == "NULL")
+    if is_column or item[-1].is_alias or (is_value and dialect.name == "mysql"):  # which names a value by itself
         return
     name = sql[item[0].start : item[-1].start + len(item[-1].text)]
     if dialect.name == "mysql":

@@ -87,7 +87,7 @@ class Scope:
         """Where an unqualified name is found: in a source, or (None) among the aliases."""
         for scope in self.outwards():
             for source in scope.sources:
-                if source.relation.has(name):
+                if name in source.relation.names or source.relation.open:
                     return scope, source
             if name in scope.aliases:
                 return scope, None

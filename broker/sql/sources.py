@@ -34,7 +34,7 @@ class SourceChecker(ExpressionChecker):
                 columns = [*shared, *(name for name in columns + right if name not in shared)]
             else:
                 columns = columns + right
-            if len(earlier) + len(columns) > 10 * MAX_COLUMNS:
+            if len(earlier) + len(columns) > 2 * MAX_COLUMNS:
                 raise Rejected("the query joins too many columns")
             if condition := join.args.get("on"):
                 # PostgreSQL's ON sees only the two sides of its join; past them, it looks in the outer query.

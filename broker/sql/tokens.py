@@ -11,7 +11,7 @@ from broker.sql.dialects import Dialect
 from broker.text import visible
 
 MAX_CHARACTERS = 100_000
-MAX_TOKENS = 6_000
+MAX_TOKENS = 5_000
 
 _FENCED = re.compile(r"```[a-zA-Z]*+[ \t]*+\r?\n(.*)```", re.DOTALL)
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")

@@ -11,6 +11,7 @@ import yaml
 from broker.errors import InputError
 from broker.policy import acme_policy_path, load_policy, policy_from_document
 from broker.sql import PostgresExecutor
+from broker.workspace import Workspace
 from tests.support.fleet import Embedded, Served, cli, echo, merged, must_not_run, refused, write_policy
 from tests.support.postgres import with_user
 from tests.support.sales import ROLE, postgres_sales, sqlite_copy
@@ -182,3 +183,32 @@ def test_a_drafted_schema_is_a_working_policy(tmp_path):
         assert not guard.check("SELECT card_number FROM orders", tenant="42").allowed
     assert cli("sql", "schema", tmp_path / "absent.db").returncode == 2
     assert not (tmp_path / "absent.db").exists()
+
+
+def test_doctor_inspects_the_database(tmp_path):
+    policy = write_policy(tmp_path / "policy.yaml", POLICY)
+    Workspace.create(tmp_path / "state", policy)
+    dsn = postgres_sales(cli("sql", "grants", policy, "--db-role", "sql_examined").stdout)
+
+    def findings(*options):
+        report = json.loads(cli("doctor", "--dir", tmp_path / "state", "--json", *options).stdout)
+        return [(each["status"], each["message"]) for each in report["findings"] if each["check"] == "sql database"]
+
+    assert findings("--database", with_user(dsn, "sql_examined")) == [
+        ("ok", "the role can only read the policy's columns")
+    ]
+    assert findings("--database", dsn)[0] == ("fail", "postgres is or can become a superuser: postgres")
+
+
+def test_policy_diff_replays_a_query_as_it_was_written(tmp_path):
+    with Embedded(tmp_path, POLICY) as hub:
+        _, gate = hub.child(hub.start(["analyst"]), "sql")  # which may not name the tenant's column
+        gate.call("run_sql", {"query": "SELECT amount FROM orders"}, echo)
+        gate.call("run_sql", {"query": "SELECT manager FROM regions"}, echo)
+    narrower = merged(POLICY, {"agents": {"sql": {"tools": [limited(orders="all")]}}})
+    done = cli(
+        "policy", "diff", hub.policy_path, write_policy(tmp_path / "next.yaml", narrower), "--dir", hub.folder, "--json"
+    )
+    recorded = json.loads(done.stdout)["recorded"]
+    assert recorded["not_replayable"] == 0
+    assert [(change["seq"], change["after"]) for change in recorded["changed"]] == [(4, "deny (argument_not_allowed)")]

@@ -49,9 +49,7 @@ def postgres_sales(*changes):
 def sqlite_copy(dsn, path):
     with psycopg.connect(dsn) as source, closing(sqlite3.connect(path)) as copy, copy:
         for table, columns in TABLES.items():
-            rows = [
-                [None if each is None else str(each) for each in row] for row in source.execute(f"TABLE {table}")
-            ]
+            rows = [[None if each is None else str(each) for each in row] for row in source.execute(f"TABLE {table}")]
             copy.execute(f"CREATE TABLE {table} ({columns})")
             copy.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
     return path
