@@ -163,6 +163,8 @@ class ExpressionChecker(ABC):
         place = 0 if has_fields else len(keys) - 2
         if len(keys) < 2 or not (found := scope.source(keys[place])):
             return False
+        if keys[-1] == "NEXTVAL" and self.dialect.name == "snowflake":  # the engine could find a sequence instead
+            return False
         owner, source = found
         self._drop_schema(parts[: place + 1], source)
         self._read(owner, source, keys[place + 1])

@@ -228,7 +228,8 @@ class Outline:
     def _path_end(self, index: int) -> int:
         """Snowflake's `column:a.b` names keys inside a value, and their case counts."""
         while self._at(index).word in (":", ".") and (key := self._at(index + 1)).kind in ("word", "name"):
-            key.out = key.text if key.kind == "name" else self.dialect.quote(key.text)
+            separator, name = self.tokens[index], key.text if key.kind == "name" else self.dialect.quote(key.text)
+            separator.out, key.out, key.attached = "", separator.word + name, True
             index += 2
         if self._at(index).word == ":":
             raise Rejected("syntax error near: :")

@@ -33,6 +33,7 @@ class Token:
     depth: int = 0  # brackets around it; a bracket itself counts as outside
     is_call: bool = False
     is_alias: bool = False
+    attached: bool = False  # emitted with no space before it
 
     @property
     def shown(self) -> str:
@@ -117,7 +118,7 @@ def render(tokens: list[Token]) -> str:
         if token.out is None:
             raise Rejected(f"not supported here: {token.shown}")
         if token.out:
-            if not tight and token.word not in (")", "]", "[", ",", ".", "::"):
+            if not (tight or token.attached) and token.word not in (")", "]", "[", ",", ".", "::"):
                 pieces.append(" ")
             pieces.append(token.out)
             tight = token.is_call or token.out in ("(", "[", ".", "::")

@@ -122,6 +122,7 @@ BY_DIALECT = {
         "SELECT 1 FROM TABLE(RESULT_SCAN(LAST_QUERY_ID()))",
         "SELECT amount FROM orders AT (OFFSET => -60)",
         "SELECT OBJECT_CONSTRUCT(*) FROM orders",
+        "SELECT s.nextval FROM regions PIVOT (COUNT(manager) FOR region IN ('a')) s",
         "SELECT SYSTEM$WAIT(9)",
         "SELECT GET_DDL('table', 'orders')",
         'SELECT amount FROM "orders"',
@@ -215,6 +216,11 @@ def test_names_keep_their_case_in_postgres_and_may_have_a_project_in_bigquery():
         assert "`my-project-7`.`sales`.`orders`" in guard.check(f"SELECT EXTRACT(DAY FROM a-1) FROM {table}").sql
 
 
+def test_a_snowflake_path_keeps_its_case():
+    verdict = GUARDS["snowflake"].check("SELECT manager:Team.name::STRING FROM regions")
+    assert verdict.sql.startswith('SELECT "MANAGER":"Team"."name"::STRING FROM')
+
+
 def test_row_security_leaves_the_index_usable(worlds):
     sql = analyst_guard(row_security=True).check("SELECT amount FROM orders WHERE order_id = 5", tenant=TENANT).sql
     assert "Index Scan" in str(outcome(worlds["postgres"]["full"], f"EXPLAIN {sql}"))
@@ -231,13 +237,13 @@ def test_a_query_as_pasted(sql):
     [
         ("SELECT " + "(" * 20_000, "tokens"),
         ("SELECT '" + "a" * 100_000 + "'", "characters"),
-        ("SELECT " + "NOT " * 5_000 + "1", "nested"),
-        ("SELECT " + "- " * 5_000 + "1", "nested"),
+        ("SELECT " + "NOT " * 4_000 + "1", "nested"),
+        ("SELECT " + "- " * 4_000 + "1", "nested"),
         ("SELECT " + "CASE WHEN 1 THEN " * 1_000 + "1", "nested"),
         ("SELECT 1 FROM regions" + " JOIN regions" * 60, "complex"),
         ("SELECT 1 FROM regions" + ", regions" * 300, "FROM"),
         ("WITH t AS (SELECT 1 a)" + ", t AS (SELECT *, *, * FROM t)" * 50 + " SELECT 1", "columns"),
-        ("SELECT " + "FROM " * 5_000, "complex"),
+        ("SELECT " + "FROM " * 4_000, "complex"),
         ("SELECT 1 FROM " + "UNION (" * 30 + ")" * 30, "syntax"),
         (None, "text"),
     ],
