@@ -41,7 +41,7 @@ class Agent(AgentClient):
         """
         message = pb.StartTaskRequest(
             id=sendable(id or new_id(), "id"),
-            user_token=sendable(user or "", "the user's token", Reason.INVALID_USER),
+            user_token=sendable(user or "", "the user's token", Reason.INVALID_USER).strip(),
             request=sendable(request, "request"),
             conversation=sendable("" if conversation is None else conversation, "conversation"),
             labels=values.names(labels, "labels"),

@@ -1,0 +1,81 @@
+"""The manual's code runs, prints what it says that it prints, and its links lead somewhere."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.fleet import ANY_PORT, cli
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md"), *ROOT.glob("deploy/*.md")])
+SELF_CONTAINED = ["docs/python.md", "docs/approvals.md"]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def save_files(page, folder):
+    for block in blocks(page, "yaml"):
+        if named := re.match(r"# (\S+\.yaml)\n", block):
+            (folder / named[1]).write_text(block)
+
+
+def run(program, folder):
+    done = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    promised = re.findall(r"^ *print\(.*\)  # (.*)$", program, re.MULTILINE)
+    assert done.stdout.splitlines()[: len(promised)] == promised != []
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("page", SELF_CONTAINED)
+def test_a_page_runs_from_top_to_bottom(page, tmp_path):
+    save_files(page, tmp_path)
+    run("\n".join(blocks(page, "python")), tmp_path)
+
+
+def test_the_readme(tmp_path):
+    save_files("README.md", tmp_path)
+    embedded, connected = blocks("README.md", "python")
+    trace_id = run(embedded, tmp_path)[-1]
+    assert "argument_not_allowed" in cli("audit", "show", trace_id, cwd=tmp_path).stdout
+
+    *setup, serve = (
+        line.replace("broker", f"{shlex.quote(sys.executable)} -m broker", 1)
+        for line in blocks("README.md", "sh")[1].splitlines()
+    )
+    subprocess.run(" && ".join(setup), shell=True, cwd=tmp_path, check=True, capture_output=True)
+    config = tmp_path / "prod/broker.yaml"
+    settings = yaml.safe_load(config.read_text())
+    assert settings["listen"]["mtls"] == "127.0.0.1:7443"
+    config.write_text(json.dumps(settings | {"listen": ANY_PORT.model_dump()}))
+    with subprocess.Popen(shlex.split(serve), cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = re.search(r"mtls on 127.0.0.1:(\d+)", server.stdout.readline())[1]
+            run(connected.replace("7443", port), tmp_path)
+        finally:
+            server.terminate()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{os.path.relpath(page, ROOT)}: {path}#{anchor}")
+    assert broken == []
