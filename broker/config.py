@@ -63,6 +63,17 @@ class Listen(FileModel):
         return {name: address for name, address in self if address}
 
 
+def _base_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#\s]*)?", url):
+        raise ValueError("expected a URL such as https://broker.acme.example")
+    return url.rstrip("/")
+
+
+class Public(FileModel):
+    url: Annotated[str, AfterValidator(_base_url)] | None = Field(default=None, description="Of the HTTP listener.")
+    grpc: Address | None = Field(default=None, description="Of the token port, as host:port.")
+
+
 class Tls(FileModel):
     enabled: bool = Field(default=True, description="May be false only when every listener is on loopback.")
     server_names: tuple[Annotated[str, AfterValidator(_server_name)], ...] = Field(
@@ -109,6 +120,9 @@ class Config(FileModel):
     policy: str = Field(default="policy.yaml", min_length=1, description="Paths in this file start from its folder.")
     store: str = Field(default="broker.db", min_length=1, description="An SQLite file, or a postgresql:// URL.")
     listen: Listen = Field(default=Listen(), description="Each is host:port, or null for off. Port 0 picks a free one.")
+    public: Public = Field(
+        default=Public(), description="The addresses that the broker publishes, if a proxy stands in front of it."
+    )
     tls: Tls = Tls()
     issuers: Issuers = Field(default=Issuers(), description="Whose tokens are accepted. See docs/identity.md.")
     webhook: Webhook | None = Field(

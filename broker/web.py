@@ -22,7 +22,9 @@ Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 
 def edges(service: Service) -> dict[str, Edge]:
     """By the prefix of the paths that each serves. The first that matches wins."""
-    return {"/healthz": _health}
+    from broker.a2a import http as a2a
+
+    return {a2a.PREFIX: a2a.edge, "/healthz": _health}
 
 
 def client_certificate(scope: Scope) -> bytes | None:

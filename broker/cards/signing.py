@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from jwt import PyJWK, PyJWS, PyJWTError, get_algorithm_by_name
 from jwt.utils import base64url_encode
 
-from broker.cards.forms import pruned
+from broker.cards.forms import payloads
 from broker.cards.keys import ALGORITHMS, MAX_JWKS_BYTES, pinned_algorithm
 from broker.core import strictjson
 from broker.core.documents import canonical
@@ -52,16 +52,17 @@ class CardSigner:
         except (ValueError, TypeError, AttributeError, PyJWTError, UnsupportedAlgorithm):
             raise InputError(f"{source}: expected an unencrypted private key, as PEM or as a JWK") from None
 
-    def signature(self, payload: Json) -> Json:
+    def signature(self, payload: bytes) -> Json:
         header = {"kid": self.public_jwk["kid"], "typ": "JOSE"}
-        protected, _, value = PyJWS().encode(canonical(payload), self.key, self.public_jwk["alg"], header).split(".")
+        protected, _, value = PyJWS().encode(payload, self.key, self.public_jwk["alg"], header).split(".")
         return {"protected": protected, "signature": value}
 
     def sign(self, card: Json) -> Json:
-        """Add a signature over the whole card. Those already there stay, which is how a key is rotated."""
-        payload = {name: value for name, value in card.items() if name != "signatures"}
-        signatures = [*(card.get("signatures") or []), self.signature(payload)]
-        # The Python and JS verifiers check only the pruned form, so it gets a signature too where it differs.
-        if (known := pruned(payload)) != payload and "supportedInterfaces" in known:
-            signatures.append(self.signature(known))
-        return {**payload, "signatures": signatures}
+        """Add a signature over the whole card. Those already there stay, which is how a key is rotated.
+
+        Each SDK's verifier checks only its own form, so each form that has an endpoint gets a signature.
+        """
+        content = {name: value for name, value in card.items() if name != "signatures"}
+        wanted = ("as-served", "v03-pyjson", *(["pruned"] if "supportedInterfaces" in content else []))
+        forms = dict.fromkeys(payload for form, payload in payloads(content) if form in wanted)
+        return {**content, "signatures": [*(card.get("signatures") or []), *map(self.signature, forms)]}

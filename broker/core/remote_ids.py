@@ -51,6 +51,11 @@ def require_context(caller: Chain, peer: str, context_id: str) -> None:
         raise _not_found()
 
 
+def require_context_of(job: Chain, context_id: str) -> None:
+    if context_id not in ("", job.ledger.need(RemoteJob, job.grant.id).context_id):
+        raise Refusal(Reason.INVALID_REQUEST, "the context is not the task's", cause="remote_context")
+
+
 def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
     """False if the task is somebody else's, as when a vendor answers two callers' equal message IDs with one task."""
     ledger, peer = job.ledger, job.grant.agent

@@ -185,7 +185,10 @@ def take_errands(ledger: Ledger, authority: Authority, limit: int) -> list[tuple
 
 def note_cancelled(job: Chain, outcome: str) -> None:
     """The peer has answered a cancellation, whatever it said."""
-    schedule(job.ledger, job.ledger.need(RemoteJob, job.grant.id), 0)
+    row = job.ledger.need(RemoteJob, job.grant.id)
+    if outcome == "canceled":
+        row.state = "canceled"
+    schedule(job.ledger, row, 0)
     job.record(Kind.REMOTE_CANCELLED, {"outcome": outcome})
 
 

@@ -95,9 +95,12 @@ def leave_for(caller: Chain, peer: Approved, job: Chain | None) -> Leave:
     if job.grant.open:
         time_ms = min(time_ms, job.time_left_ms())
     leave = Leave(peer, job.task.id, caller.grant.id, time_ms, job.grant.id)
-    if row := job.ledger.get(RemoteJob, job.grant.id):
-        leave.turn, leave.task_id, leave.context_id = row.turn, row.task_id, row.context_id
-    return leave
+    row = job.ledger.get(RemoteJob, job.grant.id)
+    return about(leave, row) if row else leave
+
+
+def about(leave: Leave, row: RemoteJob) -> Leave:
+    return msgspec.structs.replace(leave, job=row.id, turn=row.turn, task_id=row.task_id, context_id=row.context_id)
 
 
 def sending(caller: Chain, job: Chain, content: Content | None, receipt: str = "") -> Sending:

@@ -1,15 +1,18 @@
 """A2A's errors and the broker's refusals, in the form that each binding gives them."""
 
+import logging
 from typing import Any, NamedTuple
 
 from broker.core.reasons import Reason, Refusal
 from broker.protocol.schema import Json
+from broker.statuses import DOMAIN as BROKER_DOMAIN
+from broker.statuses import MAX_TEXT_BYTES
 
 A2A_DOMAIN = "a2a-protocol.org"
-BROKER_DOMAIN = "a2a-trust-broker"
 ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 REFUSED_CODE = -32000  # JSON-RPC's general server error; A2A has no code for a refusal
-MAX_MESSAGE_CHARS = 1000  # gRPC carries the message in metadata, twice
+
+log = logging.getLogger("broker.a2a")
 
 
 class Form(NamedTuple):
@@ -35,6 +38,13 @@ A2A_ERRORS = {
     "PARSE_ERROR": Form(-32700, 400, "INVALID_ARGUMENT"),
 }
 _BY_CODE = {form.code: reason for reason, form in A2A_ERRORS.items()}
+# Refusals, by their cause, for which A2A has an error of its own.
+_BY_CAUSE = {
+    "push": ("PUSH_NOTIFICATION_NOT_SUPPORTED", "Push notifications are not supported"),
+    "remote_id": ("TASK_NOT_FOUND", "Task not found"),
+    "remote_context": ("INVALID_PARAMS", "contextId is not that of the task"),
+    "remote_ended": ("UNSUPPORTED_OPERATION", "The task has ended, and takes no more messages"),
+}
 
 _FORBIDDEN = Form(REFUSED_CODE, 403, "PERMISSION_DENIED")
 _REFUSALS = {
@@ -64,7 +74,8 @@ class Fault(Exception):
     def __init__(self, reason: str, message: str = "", form: Form | None = None) -> None:
         self.reason = reason
         self.form = form or A2A_ERRORS[reason]
-        self.message = message[:MAX_MESSAGE_CHARS] or reason.replace("_", " ").capitalize()
+        short = message.encode(errors="replace")[:MAX_TEXT_BYTES].decode(errors="ignore")
+        self.message = short or reason.replace("_", " ").capitalize()
         self.metadata: dict[str, str] = {}
         super().__init__(self.message)
 
@@ -95,6 +106,15 @@ class Refused(Fault):
         super().__init__(refusal.reason.upper(), message, _REFUSALS.get(refusal.reason, _FORBIDDEN))
         if refusal.approval_id:
             self.metadata["approval_id"] = refusal.approval_id
+
+
+def as_fault(error: Exception) -> Fault:
+    if isinstance(error, Refusal):
+        return Fault(*_BY_CAUSE[error.cause]) if error.cause in _BY_CAUSE else Refused(error)
+    if isinstance(error, Fault):
+        return error
+    log.error("a request failed", exc_info=error)
+    return Refused(Refusal(Reason.INTERNAL))
 
 
 def peer_fault(error: Any) -> Fault | None:

@@ -7,9 +7,40 @@ from typing import Any
 from broker.core.amounts import MICROS, Amounts
 from broker.core.handoffs import Content
 from broker.protocol import extension
+from broker.protocol.faults import Fault
 from broker.protocol.schema import Json
 
 NO_TEXT = "(a message without text)"
+
+
+def from_client(params: Json) -> tuple[Json, frozenset[str] | None]:
+    """The request without whatever only the broker may say, and the skills that it asks for."""
+    message, terms = dict(params["message"]), terms_in(params["message"])
+    request = {name: params[name] for name in ("configuration", "metadata") if name in params} | {"message": message}
+    for holder in (request, message):
+        if extension.URI in holder.get("metadata", ()):
+            holder["metadata"] = _without_terms(holder["metadata"])
+    if "constraints" in terms:
+        request["message"] = with_terms(message, {"constraints": terms["constraints"]})
+    skills = terms.get("skills")
+    if skills is not None and not (isinstance(skills, list) and all(isinstance(skill, str) for skill in skills)):
+        raise Fault("INVALID_PARAMS", "skills must be a list of strings")
+    return request, None if skills is None else frozenset(skills)
+
+
+def for_client(task: Json, history_length: int | None) -> Json:
+    """With as much history as was asked for, and each of the client's messages as the client wrote it."""
+    history = task.pop("history", [])
+    if history_length is not None:
+        history = history[max(0, len(history) - history_length) :]
+    for message in history:
+        if message.get("role") == "ROLE_USER" and (metadata := _without_terms(message.pop("metadata", {}))):
+            message["metadata"] = metadata
+    return {**task, "history": history} if history else task
+
+
+def _without_terms(metadata: Json) -> Json:
+    return {name: value for name, value in metadata.items() if name != extension.URI}
 
 
 def content_of(request: Json) -> Content:

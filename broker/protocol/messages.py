@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from broker.protocol.faults import Fault
 from broker.protocol.schema import ENUMS, MESSAGES, Field, Json
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024  # a request, an answer, or one event
@@ -117,6 +118,17 @@ def checked_request(method: str, params: Any) -> Json:
     if request.get("configuration", request).get("historyLength", 0) < 0:
         raise Malformed("historyLength must not be negative")
     return request
+
+
+def require_version(given: str, wanted: str) -> None:
+    """No version means 0.3. Patch numbers are ignored, and any 1.x is served as 1.0."""
+    major, minor, *_ = [*(given.strip() or "0.3").split("."), "0"]
+    if given != wanted and ("1.0" if major == "1" and minor.isdecimal() else f"{major}.{minor}") != wanted:
+        raise Fault("VERSION_NOT_SUPPORTED", f"This request is in A2A {wanted}: send `A2A-Version: {wanted}` with it")
+
+
+def extension_list(header: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(str.strip, header.split(",")))))
 
 
 def parts_of(holder: Json) -> Iterator[Json]:

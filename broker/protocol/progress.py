@@ -48,8 +48,7 @@ def sighting(answer: Json, *, wants_data: bool) -> Sighting:
         message, reply = answer["message"], _encode(answer)
         return Sighting(
             "completed",
-            message.get("taskId", ""),
-            message.get("contextId", ""),
+            context_id=message.get("contextId", ""),  # its taskId names a task that was never made
             result=_result(message.get("parts", []), wants_data),
             reply=reply.decode() if len(reply) <= MAX_KEPT_REPLY_BYTES else "",
             reported=_reported(message),

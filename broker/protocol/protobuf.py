@@ -11,15 +11,17 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 from broker.protocol.faults import Fault, peer_fault
 from broker.protocol.messages import Malformed
 from broker.protocol.schema import Json
+from broker.statuses import DETAILS_TRAILER
 
 SERVICE = "lf.a2a.v1.A2AService"
-STATUS_TRAILER = "grpc-status-details-bin"
 
 
 def to_bytes(kind: str, message: Json) -> bytes:
     try:
-        encoded: bytes = json_format.ParseDict(message, getattr(a2a_pb2, kind)()).SerializeToString()
-    except json_format.ParseError as error:
+        encoded: bytes = json_format.ParseDict(
+            message, getattr(a2a_pb2, kind)(), ignore_unknown_fields=True
+        ).SerializeToString()
+    except (json_format.ParseError, ValueError, OverflowError) as error:
         raise Malformed(str(error)[:200]) from None
     return encoded
 
@@ -36,13 +38,13 @@ def status_trailer(fault: Fault) -> tuple[str, bytes]:
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(reason=fault.reason, domain=fault.domain, metadata=fault.metadata)
     )
-    return STATUS_TRAILER, status.SerializeToString()
+    return DETAILS_TRAILER, status.SerializeToString()
 
 
 def fault_in(trailers: Iterable[tuple[str, Any]], message: str) -> Fault | None:
     details = []
     try:
-        for detail in status_pb2.Status.FromString(dict(iter(trailers)).get(STATUS_TRAILER, b"")).details:
+        for detail in status_pb2.Status.FromString(dict(iter(trailers)).get(DETAILS_TRAILER, b"")).details:
             if detail.Unpack(info := error_details_pb2.ErrorInfo()):
                 details.append({"reason": info.reason})
     except DecodeError:

@@ -8,8 +8,10 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from broker import statuses
+from broker.a2a.grpc import GrpcGateway
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
+from broker.protocol import protobuf
 from broker.service.api import Handler, handlers
 from broker.service.runtime import Service
 from broker.v1 import broker_pb2
@@ -29,6 +31,9 @@ def method_handlers(service: Service, *, by_certificate: bool) -> dict[str, dict
             GetMessageClass(method.input_type).FromString,
             GetMessageClass(method.output_type).SerializeToString,
         )
+    table[protobuf.SERVICE] = GrpcGateway(
+        service, lambda context: _workload(service, by_certificate, context)
+    ).handlers()
     return table
 
 
@@ -38,10 +43,12 @@ def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
     async def serve(request: Any, context: Context) -> Any:
         try:
             caller: str | Person
-            if by_certificate:
-                caller = _certified_workload(service, handler, context)
+            if handler.for_workloads:
+                caller = await _workload(service, by_certificate, context)
+            elif by_certificate:
+                raise Refusal(Reason.UNAUTHENTICATED, "this is for people, who sign in on the token port")
             else:
-                caller = await _bearer(service, handler, context)
+                caller = await service.authenticator.person(_bearer(context))
             if takes_traceparent and not request.traceparent:
                 request.traceparent = _only(context, "traceparent")
             return await handler.call(caller, request)
@@ -55,24 +62,22 @@ def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
     return serve
 
 
-def _certified_workload(service: Service, handler: Handler, context: Context) -> str:
-    if not handler.for_workloads:
-        raise Refusal(Reason.UNAUTHENTICATED, "this is for people, who sign in on the token port")
+async def _workload(service: Service, by_certificate: bool, context: Context) -> str:
+    if not by_certificate:
+        return await service.authenticator.workload_from_token(service.policy, _bearer(context))
     certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
     if certificate is None:
         raise Refusal(Reason.UNAUTHENTICATED, "this port needs a client certificate")
     return service.authenticator.workload_from_certificate(service.policy, certificate)
 
 
-async def _bearer(service: Service, handler: Handler, context: Context) -> str | Person:
+def _bearer(context: Context) -> str:
     scheme, _, token = _only(context, "authorization").partition(" ")
     if scheme.lower() != "bearer":
         raise Refusal(
             Reason.UNAUTHENTICATED, "send `authorization: Bearer <token>`, or use a certificate on the mTLS port"
         )
-    if handler.for_workloads:
-        return await service.authenticator.workload_from_token(service.policy, token.strip())
-    return await service.authenticator.person(token.strip())
+    return token.strip()
 
 
 def _only(context: Context, key: str) -> str:

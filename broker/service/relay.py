@@ -52,6 +52,12 @@ class Relay:
     def peer(self, leave: Leave) -> Peer:
         return self.routes.to(leave.peer).peer
 
+    def streams(self, leave: Leave) -> bool:
+        try:
+            return self.routes.to(leave.peer).card.streaming
+        except OutboundError:
+            return False  # the request that follows fails in the same way, and is noted
+
     def message(self, sending: Sending, method: str, request: Json, extensions: tuple[str, ...]) -> Exchange:
         """All that a vendor learns of the task: its budget, the trace, and a pseudonym that no other vendor shares."""
         leave, user = sending.leave, sending.user

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.fleet import Embedded
-from tests.support.remote import TOKEN, approve, policy_for
+from tests.support.remote import TOKEN, Gateway, approve, policy_for
 from tests.support.vendor import Vendor
 
 
@@ -32,3 +32,10 @@ def hub_for(tmp_path, vendor):
             return hub
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, running_vendor):
+    with Gateway(tmp_path_factory.mktemp("gateway"), running_vendor) as served:
+        yield served
+        assert "Traceback" not in served.log.read_text()

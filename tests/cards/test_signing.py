@@ -5,12 +5,13 @@ import pytest
 from a2a.client.card_resolver import parse_agent_card
 from a2a.utils.signing import create_signature_verifier
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
-from jwt import PyJWK, PyJWS
+from jwt import PyJWK
 
 from broker.cards.keys import read_keys
 from broker.cards.parsing import BadCard
 from broker.cards.signing import CardSigner
 from broker.cards.verify import verify_card
+from broker.core.documents import canonical
 from broker.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "agentcards"
@@ -36,8 +37,7 @@ def verified(card, signer=SIGNER):
 
 
 def signed_over(card, payload: bytes):
-    protected, _, value = PyJWS().encode(payload, SIGNER.key, "EdDSA", {"kid": SIGNER.public_jwk["kid"]}).split(".")
-    return {**card, "signatures": [{"protected": protected, "signature": value}]}
+    return {**card, "signatures": [SIGNER.signature(payload)]}
 
 
 def with_params(params):
@@ -82,7 +82,7 @@ def test_numbers_are_doubles_and_old_python_signers_write_them_as_floats():
 def test_empties_inside_params_are_unsigned_by_the_sdks():
     kept = with_params({"a": ["b"], "zero": 0, "no": False})
     served = with_params({"a": ["", "b"], "none": None, "zero": 0, "no": False})
-    assert verified({**served, "signatures": [SIGNER.signature(kept)]}).payload == kept
+    assert verified({**served, "signatures": [SIGNER.signature(canonical(kept))]}).payload == kept
 
 
 @pytest.mark.parametrize("scopes", [["read"], [], None, {"list": []}, {}])
@@ -94,7 +94,7 @@ def test_scopes_as_any_sdk_writes_them(scopes):
 def test_the_spec_form_signs_the_name_of_a_scheme_without_scopes():
     signed = {**CARD, "securityRequirements": [{"schemes": {"bearer": {}}}]}
     served = {**CARD, "securityRequirements": [{"schemes": {"bearer": {"list": []}}}]}
-    assert verified({**served, "signatures": [SIGNER.signature(signed)]}).form == "spec"
+    assert verified({**served, "signatures": [SIGNER.signature(canonical(signed))]}).form == "spec"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_the_spec_form_signs_the_name_of_a_scheme_without_scopes():
         (SIGNER.sign({**CARD, "supportedInterfaces": [{"url": 5}]}), "bad_type"),
         (SIGNER.sign({**CARD, "supportedInterfaces": []}), "endpoint_not_signed"),
         (SIGNER.sign({**CARD, "skills": [{"inputModes": ["a"], "input_modes": ["b"]}]}), "dual_name"),
-        ({**CARD, "signatures": [SIGNER.signature(CARD)] * 17}, "too_large"),
+        ({**CARD, "signatures": [SIGNER.signature(canonical(CARD))] * 17}, "too_large"),
         ({**CARD, "signatures": {}}, "malformed_signature"),
         ({**CARD, "signatures": [5, {}, {"protected": "é"}, {"protected": "W10"}]}, "malformed_signature"),
         ([], "malformed"),

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.support.fleet import PATIENCE_SECONDS, merged, policy_with
+from tests.support.fleet import PATIENCE_SECONDS, Served, merged, policy_with
 
 TOKEN = "the-vendors-token"
 
@@ -23,3 +23,31 @@ def eventually(condition):
         assert time.monotonic() < give_up_at, "it never happened"
         time.sleep(0.02)
     return value
+
+
+# One name for each way of reaching the same vendor.
+AGENTS = {
+    "travel": {},
+    "travel-rest": {"binding": "HTTP+JSON"},
+    "travel-grpc": {"binding": "GRPC"},
+    "travel-old": {"version": "0.3"},
+}
+
+
+class Gateway(Served):
+    """A served broker with AGENTS approved. `token` is the orchestrator's."""
+
+    def __init__(self, folder, vendor, agents=AGENTS, **changes):
+        policy = policy_for(vendor)
+        travel = policy["agents"]["travel"]
+        policy["agents"] |= {name: merged(travel, {"remote": remote}) for name, remote in agents.items()}
+        policy["agents"]["orchestrator"]["delegates_to"] = ["search", "tickets", *agents]
+        policy["roles"]["employee"]["agents"] = ["orchestrator", "search", "tickets", *agents]
+        super().__init__(folder, merged(policy, changes))
+        self.url = f"https://{self.addresses['http']}"
+        self.token = self.workload_token("orchestrator")
+        for name in agents:
+            approve(self, name)
+
+    def workload_token(self, agent):
+        return self.workspace.issuer.workload_token(agent)

@@ -1,0 +1,232 @@
+"""What the A2A gateway does for a client, on any binding. A message is a delegation, decided like any other."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from broker.core import jsontext, remote_ids, remote_requests, strictjson
+from broker.core.amounts import Cap
+from broker.core.chain import Chain
+from broker.core.delegation import DelegationRequest
+from broker.core.reasons import Reason, Refusal
+from broker.core.remote_requests import Leave, Sending
+from broker.outbound.peers import Exchange
+from broker.protocol import handoff, messages, progress
+from broker.protocol.faults import Fault
+from broker.protocol.schema import Json
+from broker.service import task_lists
+from broker.service.published import Publisher
+from broker.service.relay import exchange_for
+from broker.service.runtime import Service
+from broker.service.standing import Caller, as_caller
+
+T = TypeVar("T")
+
+MAX_OPEN = 5000  # streams and long waits
+MAX_REFERENCES = 100
+
+
+@dataclass(slots=True)
+class Call:
+    """A client's request, with checked `params`. The last two fields are for the answer's headers."""
+
+    caller: Caller
+    agent: str
+    method: str
+    params: Json
+    extensions: tuple[str, ...] = ()
+    activated: str = ""
+    trace_id: str = ""
+
+
+class Gateway:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._relay = service.remote_work.relay
+        self.publisher = Publisher(service)
+
+    async def call(self, call: Call) -> Json:
+        """Raises Fault or Refusal. Do not cancel this: once a message is admitted, its answer must be noted."""
+        if call.method == messages.SEND:
+            return await self._send(call)
+        if call.method == messages.LIST:
+            return await self._list(call)
+        if call.method == messages.EXTENDED_CARD:
+            leave, skills = await self._decide(
+                call, lambda chain: (self._read(call, chain), _skills(chain, call.agent))
+            )
+            return await self.publisher.extended(leave, skills)
+        if call.method in messages.PUSH_METHODS:
+            await self._decide(call, _refuse_push)
+        leave = await self._decide(call, lambda chain: self._read(call, chain))
+        task = await self._ask(call, leave, call.method)
+        return handoff.for_client(task, call.params.get("historyLength"))
+
+    async def events(self, call: Call) -> AsyncGenerator[Json, None]:
+        """The client may go at any time. The first event is fetched even so, for the task's ID."""
+        events = self._events(call)
+        first = asyncio.ensure_future(anext(events))
+        try:
+            yield await asyncio.shield(first)
+            async for event in events:
+                yield event
+        finally:
+            self._service.spawn(_abandon(first, events))
+
+    async def _send(self, call: Call) -> Json:
+        sending, request = await self._admit(call)
+        leave, configuration = sending.leave, call.params.get("configuration", {})
+        answer = await self._first_answer(call, sending, request)
+        if task := answer.get("task"):
+            if not configuration.get("returnImmediately"):
+                task = await self._relay.settled(leave, task, _allowed(call, leave))
+            return {"task": handoff.for_client(task, configuration.get("historyLength"))}
+        return answer
+
+    async def _events(self, call: Call) -> AsyncGenerator[Json, None]:
+        sending, request = None, call.params
+        if call.method == messages.STREAM:
+            sending, request = await self._admit(call)
+            leave = sending.leave
+        else:
+            leave = await self._decide(call, lambda chain: self._read(call, chain))
+        exchange, history = None, request.get("configuration", {}).get("historyLength")
+        if self._relay.streams(leave) and not (sending and sending.content is None):
+            if sending:
+                exchange = self._relay.message(sending, messages.STREAM, request, _allowed(call, leave))
+            else:
+                exchange = exchange_for(leave, messages.SUBSCRIBE, {"id": leave.task_id}, _allowed(call, leave))
+            source = self._relay.events(leave, exchange, sending)
+        else:
+            source = self._events_by_asking(call, leave, sending, request)
+        async with aclosing(source):
+            async for event in source:
+                if exchange:
+                    _note_extensions(call, exchange)
+                yield {"task": handoff.for_client(event["task"], history)} if "task" in event else event
+
+    async def _events_by_asking(
+        self, call: Call, leave: Leave, sending: Sending | None, request: Json
+    ) -> AsyncGenerator[Json, None]:
+        """A stream from an agent that has none, or for a message that was sent before."""
+        if sending:
+            answer = await self._first_answer(call, sending, request)
+        else:
+            answer = {"task": await self._ask(call, leave, messages.GET)}
+            if answer["task"].get("status", {}).get("state") in messages.TERMINAL:
+                raise Fault("UNSUPPORTED_OPERATION", "The task has ended")
+        yield answer
+        if first := answer.get("task"):
+            task = await self._relay.settled(leave, first, _allowed(call, leave))
+            ids = {"taskId": task["id"], "contextId": task.get("contextId", "")}
+            for artifact in task.get("artifacts", ()):
+                if artifact not in first.get("artifacts", ()):
+                    yield {"artifactUpdate": {**ids, "artifact": artifact, "lastChunk": True}}
+            yield {"statusUpdate": {**ids, "status": task.get("status", {})}}
+
+    async def _admit(self, call: Call) -> tuple[Sending, Json]:
+        """Returns the leave, and the request as it may be sent."""
+        if len(self._relay.watches.open) >= MAX_OPEN:
+            raise Refusal(Reason.OVERLOADED, f"{MAX_OPEN} streams and waits are open")
+        request, skills = handoff.from_client(call.params)
+        message, content = request["message"], handoff.content_of(request)
+        constraints = jsontext.encode(content.constraints).decode()
+        data = "" if content.input is None else jsontext.encode(content.input).decode()
+        # Clients do reuse message IDs, so only the same ID with the same content is a retry.
+        key = "a2a:" + jsontext.digest(jsontext.encode((message["messageId"], content.goal, constraints, data, skills)))
+
+        def admit(chain: Chain) -> Sending:
+            _check_references(chain, call.agent, request)
+            if "taskId" not in message:
+                user = chain.task.user.id
+                asked = DelegationRequest(key, call.agent, content.goal, user, constraints, data, Cap(), skills)
+                return remote_requests.first_message(chain, asked, message.get("contextId", ""))
+            job = remote_ids.job_of(chain, call.agent, message["taskId"])
+            remote_ids.require_context_of(job, message.get("contextId", ""))
+            return remote_requests.later_message(chain, job, key, content, must_wait=False)
+
+        sending = await self._decide(call, admit)
+        if sending.content and sending.content != content:  # an approver's edit replaces all that the client wrote
+            ids = {name: message[name] for name in ("messageId", "contextId") if name in message}
+            request = {"message": handoff.message_of(sending.content) | ids}
+        elif "extensions" in message:
+            allowed = sending.leave.peer.remote.extensions
+            message["extensions"] = [uri for uri in message["extensions"] if uri in allowed]
+        return sending, request
+
+    async def _first_answer(self, call: Call, sending: Sending, request: Json) -> Json:
+        if sending.earlier_reply:
+            reply: Json = strictjson.parse(sending.earlier_reply.encode(), messages.MAX_MESSAGE_BYTES)
+            return reply
+        if sending.content is None:
+            return {"task": await self._ask(call, sending.leave, messages.GET)}
+        exchange = self._relay.message(sending, messages.SEND, request, _allowed(call, sending.leave))
+        answer = await self._relay.call(sending.leave, exchange, sending)
+        _note_extensions(call, exchange)
+        return answer
+
+    async def _ask(self, call: Call, leave: Leave, method: str) -> Json:
+        """Nothing that the client wrote goes with it: a cancellation's metadata would be unchecked egress."""
+        params: Json = {"id": leave.task_id}
+        if "historyLength" in call.params:
+            params["historyLength"] = call.params["historyLength"]
+        exchange = exchange_for(leave, method, params, _allowed(call, leave))
+        task: Json = (await self._relay.call(leave, exchange))["task"]
+        _note_extensions(call, exchange)
+        return task
+
+    async def _list(self, call: Call) -> Json:
+        query = task_lists.Query(call.params)
+        leave, owned = await self._decide(call, lambda chain: task_lists.owned(chain, self._read(call, chain)))
+        return await task_lists.page(self._relay, query, owned, _allowed(call, leave))
+
+    def _read(self, call: Call, chain: Chain) -> Leave:
+        task_id, cancels = call.params.get("id", ""), call.method == messages.CANCEL
+        return remote_requests.read(chain, call.agent, call.method, task_id, cancels=cancels)
+
+    def _decide(self, call: Call, decision: Callable[[Chain], T]) -> Awaitable[T]:
+        def traced(chain: Chain) -> T:
+            call.trace_id = chain.task.id
+            return decision(chain)
+
+        action = "delegate" if call.method in (messages.SEND, messages.STREAM) else "remote_read"
+        return as_caller(self._service, call.caller, action, traced, target=call.agent)
+
+
+async def _abandon(first: "asyncio.Future[Any]", events: AsyncGenerator[Json, None]) -> None:
+    await asyncio.gather(first, return_exceptions=True)
+    await events.aclose()
+
+
+def _check_references(chain: Chain, agent: str, request: Json) -> None:
+    if "taskPushNotificationConfig" in request.get("configuration", ()):
+        _refuse_push(chain)
+    allowed_hosts = remote_requests.reachable(chain, agent).remote.url_hosts
+    if progress.has_foreign_link(request, allowed_hosts):
+        detail = "a `url` part names a host that is not in `url_hosts`"
+        raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint="That URL may not be sent to this agent.")
+    references = request["message"].get("referenceTaskIds", ())
+    if len(references) > MAX_REFERENCES:
+        raise Refusal(Reason.TOO_LARGE, f"more than {MAX_REFERENCES} referenceTaskIds")
+    for task_id in references:
+        remote_ids.job_of(chain, agent, task_id)
+
+
+def _refuse_push(chain: Chain) -> None:
+    raise Refusal(Reason.FORBIDDEN, "push notifications would be a channel around the broker", cause="push")
+
+
+def _skills(chain: Chain, agent: str) -> frozenset[str]:
+    return chain.authority.for_child(chain.permissions(), agent, None).skills
+
+
+def _allowed(call: Call, leave: Leave) -> tuple[str, ...]:
+    return tuple(uri for uri in call.extensions if uri in leave.peer.remote.extensions) if call.extensions else ()
+
+
+def _note_extensions(call: Call, exchange: Exchange) -> None:
+    if exchange.activated:
+        used = messages.extension_list(exchange.activated)
+        call.activated = ",".join(uri for uri in exchange.extensions if uri in used and uri in call.extensions)
