@@ -70,16 +70,23 @@ def make_workspace(folder: Path, document: dict[str, Any], **config: Any) -> Wor
     folder.mkdir(exist_ok=True)
     (folder / "policy.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(document))))
     listen = Listen(mtls="127.0.0.1:0", tokens="127.0.0.1:0", http=None)
-    return Workspace.create(folder / "state", folder / "policy.yaml", Config(listen=listen, **config))
+    return Workspace.create(folder / "state", folder / "policy.yaml", Config(**{"listen": listen} | config))
+
+
+@contextmanager
+def listening(*arguments: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Run Python with these arguments. Gives its process ID, and the addresses that it printed."""
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            yield process.pid, json.loads(process.stdout.readline())["listening"]
+        finally:
+            process.terminate()
 
 
 @contextmanager
 def _listening(*arguments: str) -> Iterator[str]:
-    with subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.PIPE) as process:
-        try:
-            yield json.loads(process.stdout.readline())["listening"]["mtls"]
-        finally:
-            process.terminate()
+    with listening("-m", *arguments) as (_, addresses):
+        yield addresses["mtls"]
 
 
 def served(workspace: Workspace):
