@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,14 @@ import grpc
 import yaml
 
 from broker.config import Config, Listen
+from broker.core import calls, delegation, endings, outcomes, tasks
+from broker.core.amounts import Cap
+from broker.core.authority import Authority
+from broker.core.ledger import Ledger
+from broker.core.principals import User
 from broker.eventloop import new_event_loop
 from broker.rpc.server import OPTIONS, server_credentials
+from broker.service.runtime import Service
 from broker.v1 import broker_pb2 as pb
 from broker.workspace import Workspace
 
@@ -81,6 +88,33 @@ def listening(*arguments: str) -> Iterator[tuple[int, dict[str, str]]]:
             yield process.pid, json.loads(process.stdout.readline())["listening"]
         finally:
             process.terminate()
+
+
+def fill(workspace: Workspace, records: int) -> list[str]:
+    """Add finished tasks of about twenty records each, made by the real decisions. Returns their trace IDs."""
+
+    def whole_task(number: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
+        user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
+        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
+        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
+        job = delegation.delegate(root, request, None)
+        for count in range(8):
+            args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
+            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
+            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{count}"'))
+        endings.complete(job, '"Filed"', [])
+        endings.complete(root, '"Done"', [])
+        return root.task.id, root.task.records
+
+    async def add_tasks() -> list[str]:
+        made: list[tuple[str, int]] = []
+        async with Service.running(workspace, workspace.policy_path) as service:
+            while sum(count for _, count in made) < records:
+                numbers = range(len(made), len(made) + 200)
+                made += await asyncio.gather(*(service.decide(partial(whole_task, number)) for number in numbers))
+        return [trace_id for trace_id, _ in made]
+
+    return asyncio.run(add_tasks())
 
 
 @contextmanager
