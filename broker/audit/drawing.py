@@ -1,4 +1,4 @@
-"""A tree as lines for a terminal. Each goes through `visible`, so no agent's text can forge a line or move the cursor."""
+"""A tree as lines for a terminal. Each goes through `visible`, so no agent can forge a line or move the cursor."""
 
 import json
 from collections import defaultdict

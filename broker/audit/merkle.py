@@ -1,0 +1,153 @@
+"""The Merkle tree of RFC 6962, section 2.1: roots, and proofs of inclusion and of consistency."""
+
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
+
+EMPTY_ROOT = sha256().digest()
+HASH_BYTES = 32
+TILE_HEIGHT = 8
+TILE_WIDTH = 1 << TILE_HEIGHT
+
+Span = tuple[int, int]  # of leaves; the end is not included
+
+
+def leaf_hash(data: bytes) -> bytes:
+    return sha256(b"\x00" + data).digest()
+
+
+def node_hash(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\x01" + left + right).digest()
+
+
+class Frontier:
+    """Gives the root of all the leaves so far, and keeps only one hash for each level."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._peaks: list[bytes] = []
+
+    def append(self, leaf: bytes) -> None:
+        size = self.size
+        while size & 1:
+            leaf, size = node_hash(self._peaks.pop(), leaf), size >> 1
+        self._peaks.append(leaf)
+        self.size += 1
+
+    def root(self) -> bytes:
+        root = self._peaks[-1] if self._peaks else EMPTY_ROOT
+        for peak in self._peaks[-2::-1]:
+            root = node_hash(peak, root)
+        return root
+
+
+class TiledTree:
+    """A tree of which every eighth level is stored, 256 hashes to a tile. The levels between are hashed on demand."""
+
+    def __init__(self, size: int, read_tile: Callable[[int, int], bytes]) -> None:
+        self.size = size
+        self.changed: dict[tuple[int, int], bytes] = {}
+        self._read_tile = read_tile
+        self._tiles: dict[tuple[int, int], bytes] = {}
+        self._hashes: dict[Span, bytes] = {}
+
+    def append(self, leaf: bytes) -> None:
+        level, index = 0, self.size
+        self.size += 1
+        while True:
+            number, place = divmod(index, TILE_WIDTH)
+            tile = (self._tile(level, number)[: place * HASH_BYTES] if place else b"") + leaf
+            self._tiles[level, number] = self.changed[level, number] = tile
+            if place < TILE_WIDTH - 1:
+                return
+            level, index, leaf = level + 1, number, _root_of(tile)
+
+    def root(self) -> bytes:
+        return self.hash((0, self.size)) if self.size else EMPTY_ROOT
+
+    def inclusion(self, index: int) -> list[bytes]:
+        return [self.hash(span) for span in _inclusion_spans(index, self.size)]
+
+    def consistency(self, old_size: int) -> list[bytes]:
+        return [self.hash(span) for span in _consistency_spans(old_size, self.size)]
+
+    def hash(self, span: Span) -> bytes:
+        if span not in self._hashes:
+            start, end = span
+            level, between = divmod((end - start).bit_length() - 1, TILE_HEIGHT)
+            if (end - start).bit_count() == 1 and not between:
+                number, place = divmod(start >> level * TILE_HEIGHT, TILE_WIDTH)
+                return self._tile(level, number)[place * HASH_BYTES : (place + 1) * HASH_BYTES]
+            middle = _middle(start, end)
+            self._hashes[span] = node_hash(self.hash((start, middle)), self.hash((middle, end)))
+        return self._hashes[span]
+
+    def _tile(self, level: int, number: int) -> bytes:
+        if (level, number) not in self._tiles:
+            self._tiles[level, number] = self._read_tile(level, number)
+        return self._tiles[level, number]
+
+
+def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[bytes]) -> bool:
+    spans = _inclusion_spans(index, size)
+    if not 0 <= index < size or not _fits(proof, spans):
+        return False
+    for (start, _), sibling in zip(spans, proof, strict=True):
+        leaf = node_hash(leaf, sibling) if start > index else node_hash(sibling, leaf)
+    return leaf == root
+
+
+def extends(root: bytes, size: int, old_root: bytes, old_size: int, proof: Sequence[bytes]) -> bool:
+    spans = _consistency_spans(old_size, size)
+    if old_size > size or not _fits(proof, spans):
+        return False
+    if not old_size:
+        return old_root == EMPTY_ROOT
+    old = new = old_root
+    for (_, end), subtree in zip(spans, proof, strict=True):
+        if end == old_size:
+            old = new = subtree
+        elif end < old_size:
+            old, new = node_hash(subtree, old), node_hash(subtree, new)
+        else:
+            new = node_hash(new, subtree)
+    return (old, new) == (old_root, root)
+
+
+def _fits(proof: Sequence[bytes], spans: list[Span]) -> bool:
+    return len(proof) == len(spans) and all(len(each) == HASH_BYTES for each in proof)
+
+
+def _middle(start: int, end: int) -> int:
+    return start + (1 << (end - start - 1).bit_length() - 1)
+
+
+def _descend(index: int, size: int) -> Iterator[tuple[Span, Span]]:
+    """From the root to a leaf: at each level, the subtree that holds it, and the sibling."""
+    start, end = 0, size
+    while end - start > 1:
+        middle = _middle(start, end)
+        left, right = (start, middle), (middle, end)
+        yield (left, right) if index < middle else (right, left)
+        start, end = left if index < middle else right
+
+
+def _inclusion_spans(index: int, size: int) -> list[Span]:
+    return [sibling for _, sibling in _descend(index, size)][::-1]
+
+
+def _consistency_spans(old_size: int, size: int) -> list[Span]:
+    spans = []
+    for (start, end), sibling in _descend(old_size - 1, size) if 0 < old_size < size else ():
+        spans.append(sibling)
+        if end == old_size:
+            if start:  # the whole old tree is left out, since the verifier has its root
+                spans.append((start, end))
+            break
+    return spans[::-1]
+
+
+def _root_of(tile: bytes) -> bytes:
+    while len(tile) > HASH_BYTES:
+        pairs = range(0, len(tile), 2 * HASH_BYTES)
+        tile = b"".join([sha256(b"\x01" + tile[start : start + 2 * HASH_BYTES]).digest() for start in pairs])
+    return tile

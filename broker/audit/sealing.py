@@ -1,0 +1,56 @@
+"""Puts committed records into the Merkle log and the search index. Any number of processes may try at once."""
+
+from typing import Any
+
+import msgspec
+
+from broker.audit.events import topics
+from broker.audit.merkle import TiledTree, leaf_hash
+from broker.audit.notes import Checkpoint, Signer, Unproven
+from broker.core.records import Record, decode_record
+from broker.store.log import Head, Log
+
+BATCH = 2048
+
+
+def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
+    """The new head, and whether more records are waiting."""
+    with log.sql.transaction():
+        head = log.lock_head()
+        tree = TiledTree(head.size, log.tile)
+        bodies = log.sql.bodies(head.position - 1, BATCH)
+        if head.size:
+            _require_same_history(head, tree, bodies[:1])
+        position, sealed = head.position, []
+        for position, body in bodies[bool(head.size) :]:
+            sealed.append(sealed_row(position, tree.size, _decoded(position, body)))
+            tree.append(leaf_hash(body))
+        new = Head(tree.size, position, signer.sign(Checkpoint(signer.name, tree.size, tree.root()).text))
+        if new != head:  # with no new records, the key may be new
+            log.extend(new, sealed, tree.changed)
+    return new, len(bodies) == BATCH
+
+
+def sealed_row(position: int, leaf: int, record: Record) -> tuple[Any, ...]:
+    tool, outcome, reason, cause, by = topics(record)
+    about = (record.tenant, record.kind, outcome, record.agent, tool, reason, cause, record.user, by)
+    return (position, record.at, *about, leaf, record.task, record.seq)
+
+
+def _require_same_history(head: Head, tree: TiledTree, last: list[tuple[int, bytes]]) -> None:
+    """Signing on would put the key's name to a second history."""
+    same_end = [(at, leaf_hash(body)) for at, body in last] == [(head.position, tree.hash((head.size - 1, head.size)))]
+    if not same_end or not head.checkpoint.startswith(
+        Checkpoint(head.checkpoint.partition("\n")[0], head.size, tree.root()).text
+    ):
+        raise Unproven(
+            "sealing has stopped, since the store no longer ends as it did at the last checkpoint. "
+            "Run `broker audit verify`, and see `Restoring a backup` in docs/audit.md"
+        )
+
+
+def _decoded(position: int, body: bytes) -> Record:
+    try:
+        return decode_record(body)
+    except msgspec.MsgspecError:
+        raise Unproven(f"sealing has stopped at a damaged record, at {position}. Run `broker audit verify`") from None

@@ -1,0 +1,33 @@
+"""The `audit` section of broker.yaml."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from broker.files import DurationMs, Fault, FileModel
+from broker.policy.remote import CredentialModel, EgressModel, File, Url
+
+
+class Witness(EgressModel):
+    """Somewhere outside the broker that keeps its checkpoints."""
+
+    folder: File | None = None
+    url: Url | None = None
+    credential: CredentialModel = CredentialModel()
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if bool(self.folder) == bool(self.url):
+            raise Fault((), "give either `folder` or `url`")
+        self.require_https(url=self.url)
+        return self
+
+
+class AuditSettings(FileModel):
+    witnesses: tuple[Witness, ...] = Field(
+        default=(), description="Where checkpoints go: each is {folder: PATH} or {url: URL}. See docs/audit.md."
+    )
+    witness_every: DurationMs = Field(default=60_000, description="How often, while there are new records.")
+    retention: DurationMs | None = Field(
+        default=None, description="Erase a task's text this long after it closes, such as 90d. null keeps it."
+    )

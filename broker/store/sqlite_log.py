@@ -1,0 +1,69 @@
+"""The log's side of an SQLite store.
+
+The Merkle tree and the search index have a file of their own, beside the store. SQLite has one write lock for each
+file, so sealing neither waits for decisions nor holds them up. That file is rebuilt from the records if it is removed.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from broker.store.log import SCHEMA
+
+INDEX_FORMAT = 1
+REWRITTEN_UNASKED_BYTES = 64 * 1024 * 1024  # decisions wait while the file is rewritten, and give up after seconds
+
+
+def index_path(store_path: str) -> str:
+    return store_path + ".index"
+
+
+def remove_index(store_path: str) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(index_path(store_path) + suffix).unlink(missing_ok=True)
+
+
+def prepare_index(db: sqlite3.Connection) -> None:
+    """`db` is connected to the index file alone."""
+    db.execute("PRAGMA journal_mode = WAL")
+    if db.execute("PRAGMA user_version").fetchone() != (INDEX_FORMAT,):
+        # Only under this spelling is a primary key the row's own number, by which every index is then ordered.
+        schema = SCHEMA.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
+        db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {INDEX_FORMAT}; COMMIT;")
+
+
+class SqliteSql:
+    def __init__(self, db: sqlite3.Connection, store_path: str) -> None:
+        self._db, self._path = db, store_path
+        db.execute("ATTACH ? AS derived", (Path(index_path(store_path)).as_uri() + "?mode=rw",))
+        db.execute("PRAGMA derived.synchronous = FULL")
+
+    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]:
+        return self._db.execute(statement, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN")  # IMMEDIATE would lock the store's own file too
+        with self._db:
+            yield
+
+    def bodies(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        # As one value, since sqlite3 gives up the interpreter lock for each row. A body has no line break.
+        query = """
+            SELECT CAST(group_concat(position || ' ' || body, x'0a') AS BLOB)
+            FROM (SELECT position, body FROM records WHERE position > ? ORDER BY position LIMIT ?)
+        """
+        [(joined,)] = self._db.execute(query, (after, limit))
+        lines = (line.partition(b" ") for line in (joined.split(b"\n") if joined else ()))
+        return sorted((int(position), body) for position, _, body in lines)
+
+    def scrub(self, *, rewrite: bool) -> bool:
+        # secure_delete zeroes what is freed, but a page that was once rearranged can keep an old copy in its gap.
+        rewrite = rewrite or os.path.getsize(self._path) <= REWRITTEN_UNASKED_BYTES
+        if rewrite:
+            self._db.execute("VACUUM main")
+        [(busy, _, _)] = self._db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)")
+        return rewrite and not busy
