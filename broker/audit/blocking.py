@@ -10,3 +10,9 @@ class Audit:
 
     trace = _blocking(client.Audit.trace)
     tree = _blocking(client.Audit.tree)
+    search = _blocking(client.Audit.search)
+    count = _blocking(client.Audit.count)
+    checkpoint = _blocking(client.Audit.checkpoint)
+    public_key = _blocking(client.Audit.public_key)
+    evidence = _blocking(client.Audit.evidence)
+    erase = _blocking(client.Audit.erase)

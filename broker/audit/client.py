@@ -1,14 +1,27 @@
 """An auditor's way in. It works over any transport, and puts pages and parts together."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from google.protobuf.message import Message
 
+from broker.audit import evidence_file
+from broker.audit.events import Event, Filter, event_of
 from broker.audit.trace import Trace, named_documents
 from broker.audit.tree import Tree, build_tree
-from broker.core.records import Entry, decode_record
+from broker.core.records import Entry, Kind, decode_record
 from broker.v1 import audit_pb2 as pb
+
+
+class Page(NamedTuple):
+    entries: list[Entry]
+    cursor: int
+    more: bool
+
+    @property
+    def events(self) -> list[Event]:
+        return [event_of(entry) for entry in self.entries]
 
 
 class Audit:
@@ -16,21 +29,68 @@ class Audit:
         self._rpc = rpc
 
     async def trace(self, trace_id: str) -> Trace:
-        entries: list[Entry] = []
-        while True:
-            page = await self._rpc("Audit.GetTrace", pb.TraceRequest(trace_id=trace_id, first=len(entries)))
-            entries += map(_entry, page.records)
-            if not page.more:
-                return Trace(trace_id, entries, await self._documents(entries))
+        return await self._trace(trace_id, await self._records(trace_id, 0))
 
     async def tree(self, trace_id: str) -> Tree:
         return build_tree(await self.trace(trace_id))
 
-    async def _documents(self, entries: list[Entry]) -> dict[str, bytes]:
-        return {
+    async def search(
+        self, wanted: Filter, *, cursor: int = 0, limit: int = 100, oldest_first: bool = False, wait_ms: int = 0
+    ) -> Page:
+        """To follow the log, ask oldest first, with `wait_ms` and the last page's cursor."""
+        request = pb.SearchRequest(
+            filter=_filter(wanted), cursor=cursor, limit=limit, oldest_first=oldest_first, wait_ms=wait_ms
+        )
+        page = await self._rpc("Audit.Search", request)
+        return Page([_entry(record) for record in page.records], page.cursor, page.more)
+
+    async def count(self, wanted: Filter, topic: str) -> dict[str, int]:
+        """The commonest first."""
+        answer = await self._rpc("Audit.Count", pb.CountRequest(filter=_filter(wanted), topic=topic))
+        return dict(sorted(answer.counts.items(), key=lambda item: (-item[1], item[0])))
+
+    async def checkpoint(self, earlier_size: int = 0) -> pb.Checkpoint:
+        latest: pb.Checkpoint = await self._rpc("Audit.GetCheckpoint", pb.CheckpointRequest(earlier_size=earlier_size))
+        return latest
+
+    async def public_key(self) -> str:
+        """The text of a key file: a line for each key that has signed."""
+        return "".join(f"{key}\n" for key in (await self.checkpoint()).public_keys)
+
+    async def evidence(self, trace_id: str) -> bytes:
+        """One self-contained file."""
+        attested = await self._rpc("Audit.Attest", pb.AttestRequest(trace_id=trace_id))
+        records = await self._records(trace_id, attested.log_size)
+        proven = [record for record in records if record.HasField("leaf")]
+        if any(decode_record(record.body).kind == Kind.TEXT_ERASED for record in records[len(proven) :]):
+            return await self.evidence(trace_id)  # or text would be missing, with no record to say why
+        return evidence_file.write(await self._trace(trace_id, proven), proven, attested)
+
+    async def erase(self, person: str, *, tenant: str = "", rewrite: bool = False) -> pb.Erasure:
+        """For operators. It is safe to repeat."""
+        done: pb.Erasure = await self._rpc("Audit.Erase", pb.EraseRequest(person=person, tenant=tenant, rewrite=rewrite))
+        return done
+
+    async def _records(self, trace_id: str, log_size: int) -> list[pb.Record]:
+        records: list[pb.Record] = []
+        while True:
+            request = pb.TraceRequest(trace_id=trace_id, first=len(records), log_size=log_size)
+            page = await self._rpc("Audit.GetTrace", request)
+            records += page.records
+            if not page.more:
+                return records
+
+    async def _trace(self, trace_id: str, records: list[pb.Record]) -> Trace:
+        entries = [_entry(record) for record in records]
+        documents = {
             digest: (await self._rpc("Audit.GetDocument", pb.DocumentRequest(digest=digest))).content
             for digest in sorted(named_documents(entry.record for entry in entries))
         }
+        return Trace(trace_id, entries, documents)
+
+
+def _filter(wanted: Filter) -> pb.Filter:
+    return pb.Filter(**msgspec.structs.asdict(wanted))
 
 
 def _entry(record: pb.Record) -> Entry:

@@ -52,9 +52,8 @@ def why_lines(tree: Tree, call_id: str) -> list[str]:
         lines.append("    no approval was needed")
     for hop, parent in zip(path, [*path[1:], None], strict=True):
         giver = f"{parent.agent} delegated to" if parent else f"{_user(tree)} asked"
-        lines.append(
-            f"because {giver} {hop.agent} at {moment(hop.started_at)}: {_quoted(hop.goal) if hop.goal else '-'}"
-        )
+        goal = f": {_quoted(hop.goal)}" if hop.goal else ""
+        lines.append(f"because {giver} {hop.agent} at {moment(hop.started_at)}{goal}")
         if held := hop.tools.get(call.tool):
             right = "call" if held.access == "calls" else "pass on"
             lines.append(f"    {hop.agent} could {right} {call.tool}: {held.summary}")

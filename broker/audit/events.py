@@ -132,6 +132,10 @@ def _summary(record: Record, about: Topics) -> str:
             return f"an approval for {agent} is {outcome}"
         case Kind.BREAKER_CHANGED:
             return f"the breaker of {fact('peer')} is {outcome}"
-    subject = fact("name") or fact("policy") or agent
+    subject = agent or fact("name") or fact("policy")
     parts = (record.kind.replace("_", " "), subject, outcome, about.by and f"by {about.by}")
     return ", ".join(str(part) for part in parts if part)
+
+
+def _cost(amounts: dict[str, int]) -> str:
+    return f"{amounts.get('tokens', 0)} tokens, ${amounts.get('cost_micros', 0) / MICROS:g}"

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from broker.files import DurationMs, Fault, FileModel
 from broker.policy.remote import CredentialModel, EgressModel, File, Url
@@ -13,7 +13,7 @@ class Witness(EgressModel):
 
     folder: File | None = None
     url: Url | None = None
-    credential: CredentialModel = CredentialModel()
+    credential: CredentialModel | None = None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -31,3 +31,9 @@ class AuditSettings(FileModel):
     retention: DurationMs | None = Field(
         default=None, description="Erase a task's text this long after it closes, such as 90d. null keeps it."
     )
+
+    @field_serializer("witness_every", "retention")
+    def _as_duration(self, milliseconds: int | None) -> str | None:
+        if milliseconds is None:
+            return None
+        return f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"

@@ -168,7 +168,7 @@ class _Builder:
                 call.outcome, call.ended_at, call.result = event.outcome, event.at, text.get("result")
             case Kind.RESERVED:
                 self._charge(hop, Amounts(**facts["amounts"]))
-            case Kind.SETTLED:
+            case Kind.SETTLED | Kind.REMOTE_COST:
                 self._charge(hop, Amounts(**facts["change"]))
             case Kind.REFUSED:
                 hop.refusals.append(_refused(event, text))
@@ -187,7 +187,7 @@ class _Builder:
                 approval.decisions.append(
                     Decision(facts["by"], facts["by_roles"], facts["verdict"], event.at, text.get("note", ""))
                 )
-        if "approval" in facts:
+        if facts.get("approval") in self._approvals:
             self._approvals[facts["approval"]].state = event.outcome if event.kind.startswith("approval_") else "used"
         if "price" in facts:
             self._charge(hop, Amounts(**facts["price"]))

@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 
 from broker.audit.settings import Witness
+from broker.core.remote import Credential
 from broker.identity import private_files
 from broker.store.log import Head
 from broker.workspace import Workspace
@@ -37,9 +38,11 @@ class Witnesses:
             log.error("audit.witnesses[%d] did not take the checkpoint: %s", number, error)
 
     async def _post(self, witness: Witness, head: Head) -> None:
-        from broker.outbound import GuardedClient, OutboundError  # slow to import
+        from broker.outbound.guard import OutboundError
+        from broker.outbound.http import GuardedClient  # slow to import
 
-        client = GuardedClient(witness.egress(), witness.credential.build(), folder=self._workspace.folder)
+        credential = witness.credential.build() if witness.credential else Credential()
+        client = GuardedClient(witness.egress(), credential, folder=self._workspace.folder)
         headers = {"Content-Type": "text/plain; charset=utf-8"}
         try:
             async with client.request(

@@ -1,16 +1,30 @@
 """The Audit service. Each method is the RPC of the same name in protos/."""
 
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from broker import wire
+from broker.audit import proofs
 from broker.audit.client import Audit
-from broker.core.authority import Authority, StoredPermissions
-from broker.core.ledger import Ledger
-from broker.core.people import tenant_scope
+from broker.audit.merkle import TiledTree
+from broker.core.authority import StoredPermissions
+from broker.core.people import require_duty, tenant_scope
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
-from broker.core.records import SYSTEM
+from broker.core.records import SYSTEM, decode_record
+from broker.service.audit_erasure import erase_person
+from broker.service.audit_sealer import SEAL_SECONDS, public_keys
 from broker.service.policies import StoredPolicy
-from broker.service.runtime import Service
+from broker.service.runtime import MAX_WAIT_MS, Service
+from broker.store.log import LAST_POSITION, TOPICS, Log
 from broker.text import snake_case
 from broker.v1 import audit_pb2 as pb
+
+USUAL_PAGE, LONGEST_PAGE = 100, 1000
 
 
 def reader(service: Service, person: Person) -> Audit:
@@ -22,22 +36,102 @@ def reader(service: Service, person: Person) -> Audit:
 class AuditApi:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._sealer = service.sealer
 
     async def get_trace(self, person: Person, request: pb.TraceRequest) -> pb.Records:
-        tenant = tenant_scope(self._service.policy, person, "auditor")
-        entries = await self._service.store.backend.entries(request.trace_id, request.first, 1001)
-        if not entries or request.trace_id == SYSTEM or tenant not in (None, entries[0].record.tenant):
-            raise Refusal(Reason.NOT_FOUND, "no such task")
-        records = [pb.Record(body=body, text=text) for _, body, text in entries[:1000]]
-        return pb.Records(records=records, more=len(entries) > 1000)
+        tenant = self._scope(person)
+
+        def page(log: Log) -> pb.Records:
+            _require_task(log, request.trace_id, tenant)
+            if request.log_size > log.head().size:
+                raise Refusal(Reason.INVALID_REQUEST, "the log has not reached that size")
+            found, more = log.chain(request.trace_id, request.first, LONGEST_PAGE)
+            return pb.Records(records=proofs.messages(log, found, request.log_size), more=more)
+
+        return await self._sealer.read(page)
 
     async def get_document(self, person: Person, request: pb.DocumentRequest) -> pb.Document:
-        def document(ledger: Ledger, authority: Authority) -> pb.Document:
-            tenant_scope(authority.policy, person, "auditor")
-            if policy := ledger.get(StoredPolicy, request.digest):
-                return pb.Document(content=policy.document.encode())
-            if permissions := ledger.get(StoredPermissions, request.digest):
-                return pb.Document(content=permissions.encoded.encode())
+        self._scope(person)
+        digest = wire.name(request.digest, "digest", required=False)
+
+        def document(log: Log) -> pb.Document:
+            if row := log.row(StoredPolicy.kind + digest):
+                return pb.Document(content=msgspec.json.decode(row, type=StoredPolicy).document.encode())
+            if row := log.row(StoredPermissions.kind + digest):
+                return pb.Document(content=msgspec.json.decode(row, type=StoredPermissions).encoded.encode())
             raise Refusal(Reason.NOT_FOUND, "no policy or permissions have that digest")
 
-        return await self._service.decide(document)
+        return await self._sealer.read(document)
+
+    async def search(self, person: Person, request: pb.SearchRequest) -> pb.Records:
+        wanted, limit = self._wanted(person, request.filter), min(request.limit or USUAL_PAGE, LONGEST_PAGE)
+        cursor, forwards = min(request.cursor, LAST_POSITION), request.oldest_first
+
+        def page(log: Log) -> pb.Records:
+            end = log.head().position
+            after, before = (cursor, end + 1) if forwards else (0, cursor or end + 1)
+            found, more = log.search(wanted, after, before, limit, oldest_first=forwards)
+            reached = found[-1].position if more else max(end, cursor) if forwards else 1
+            return pb.Records(records=proofs.messages(log, found), more=more, cursor=reached)
+
+        give_up_at = time.monotonic() + forwards * min(request.wait_ms, MAX_WAIT_MS) / 1000
+        await self._catch_up()
+        while True:
+            answer = await self._sealer.read(page)
+            if answer.records or time.monotonic() >= give_up_at or self._service.draining:
+                return answer
+            cursor = answer.cursor
+            await asyncio.sleep(SEAL_SECONDS / 2)
+            self._scope(person)
+
+    async def count(self, person: Person, request: pb.CountRequest) -> pb.Counts:
+        wanted = self._wanted(person, request.filter)
+        if request.topic not in TOPICS:
+            raise Refusal(Reason.INVALID_REQUEST, f"the topic must be one of: {', '.join(TOPICS)}")
+        await self._catch_up()
+        return pb.Counts(counts=await self._sealer.read(lambda log: log.count(wanted, request.topic, LONGEST_PAGE)))
+
+    async def get_checkpoint(self, person: Person, request: pb.CheckpointRequest) -> pb.Checkpoint:
+        self._scope(person)
+        head = await self._sealer.seal()
+        proof = await self._sealer.read(lambda log: TiledTree(head.size, log.tile).consistency(request.earlier_size))
+        keys = map(str, public_keys(self._service.workspace))
+        return pb.Checkpoint(note=head.checkpoint, proof=proof, public_keys=keys)
+
+    async def attest(self, person: Person, request: pb.AttestRequest) -> pb.Attestation:
+        tenant = self._scope(person)
+        await self._sealer.read(lambda log: _require_task(log, request.trace_id, tenant))
+        head, signer = await self._sealer.seal(), self._sealer.signer
+        return await self._sealer.read(lambda log: proofs.attest(log, head, signer, request.trace_id))
+
+    async def erase(self, person: Person, request: pb.EraseRequest) -> pb.Erasure:
+        tenant = request.tenant or person.tenant
+        require_duty(self._service.policy, person, "operator", tenant, "no such tenant")
+        if request.rewrite and tenant_scope(self._service.policy, person, "operator") is not None:
+            raise Refusal(Reason.FORBIDDEN, "a rewrite holds up every tenant, so it needs an operator of all tenants")
+        subject = wire.name(request.person, "person")
+        return await erase_person(self._service, wire.name(tenant, "tenant"), subject, person.id, request.rewrite)
+
+    def _scope(self, person: Person) -> str | None:
+        return tenant_scope(self._service.policy, person, "auditor")
+
+    def _wanted(self, person: Person, asked: pb.Filter) -> dict[str, Any]:
+        tenant = self._scope(person)
+        wanted = {
+            field.name: wire.text(value, field.name, 1024) if isinstance(value, str) else min(value, LAST_POSITION)
+            for field, value in asked.ListFields()
+        }
+        if tenant is not None and wanted.setdefault("tenant", tenant) != tenant:
+            raise Refusal(Reason.NOT_FOUND, "no such tenant")
+        return wanted
+
+    async def _catch_up(self) -> None:
+        """So that a search finds what has just happened. If sealing has stopped, what is sealed can still be read."""
+        with suppress(Refusal):
+            await self._sealer.seal()
+
+
+def _require_task(log: Log, trace_id: str, tenant: str | None) -> None:
+    first = log.body(trace_id, 0) if trace_id != SYSTEM else None
+    if first is None or tenant not in (None, decode_record(first[1]).tenant):
+        raise Refusal(Reason.NOT_FOUND, "no such task")

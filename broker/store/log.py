@@ -108,10 +108,10 @@ class Log:
     def body(self, task: str, seq: int) -> tuple[int, bytes] | None:
         return self._one("SELECT position, body FROM records WHERE task = ? AND seq = ?", task, seq) or None
 
-    def document(self, keys: Sequence[str]) -> bytes | None:
-        """The first of these rows of the ledger that exists."""
-        rows = (self._one("SELECT value FROM state WHERE key = ?", key) for key in keys)
-        return next((bytes(row[0]) for row in rows if row), None)
+    def row(self, key: str) -> bytes | None:
+        """A row of the ledger, as last committed."""
+        row = self._one("SELECT value FROM state WHERE key = ?", key)
+        return bytes(row[0]) if row else None
 
     def search(
         self, wanted: Mapping[str, Any], after: int, before: int, limit: int, *, oldest_first: bool
@@ -133,6 +133,12 @@ class Log:
         where, values = self._where(wanted, 0, LAST_POSITION)
         query = f'SELECT "{topic}", count(*) FROM sealed WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?'
         return dict(self.sql.execute(query, (*values, limit)))
+
+    def tasks_of(self, tenant: str, person: str) -> list[str]:
+        """The chains in which somebody is the user, or decided something."""
+        wheres = [self._where({"tenant": tenant, topic: person}, 0, LAST_POSITION) for topic in ("user", "by")]
+        query = " UNION ".join(f"SELECT task FROM sealed WHERE {where}" for where, _ in wheres)
+        return [task for (task,) in self.sql.execute(query, [value for _, values in wheres for value in values])]
 
     def last_position(self) -> int:
         last: int = self._one("SELECT coalesce(max(position), 0) FROM records")[0]

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from broker.errors import InputError
 from broker.store.log import SCHEMA
 
 INDEX_FORMAT = 1
@@ -26,13 +27,23 @@ def remove_index(store_path: str) -> None:
         Path(index_path(store_path) + suffix).unlink(missing_ok=True)
 
 
-def prepare_index(db: sqlite3.Connection) -> None:
-    """`db` is connected to the index file alone."""
-    db.execute("PRAGMA journal_mode = WAL")
-    if db.execute("PRAGMA user_version").fetchone() != (INDEX_FORMAT,):
-        # Only under this spelling is a primary key the row's own number, by which every index is then ordered.
-        schema = SCHEMA.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
-        db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {INDEX_FORMAT}; COMMIT;")
+def open_index(store_path: str) -> sqlite3.Connection:
+    """Makes the file if need be. Keep the connection: the last one to close would fold up the write-ahead log."""
+    path = Path(index_path(store_path))
+    if not path.exists():
+        remove_index(store_path)
+        path.touch(0o600)
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA journal_mode = WAL")
+        if db.execute("PRAGMA user_version").fetchone() != (INDEX_FORMAT,):
+            # Only under this spelling is a primary key the row's own number, by which every index is then ordered.
+            schema = SCHEMA.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
+            db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {INDEX_FORMAT}; COMMIT;")
+    except sqlite3.Error as error:
+        db.close()
+        raise InputError(f"{path}: {error}. Remove it, and it is rebuilt from the records") from None
+    return db
 
 
 class SqliteSql:

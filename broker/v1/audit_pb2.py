@@ -24,23 +24,47 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x62roker/v1/audit.proto\x12\tbroker.v1\"/\n\x0cTraceRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\";\n\x07Records\x12\"\n\x07records\x18\x01 \x03(\x0b\x32\x11.broker.v1.Record\x12\x0c\n\x04more\x18\x02 \x01(\x08\"2\n\x06Record\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\x04text\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x42\x07\n\x05_text\"!\n\x0f\x44ocumentRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"\x1b\n\x08\x44ocument\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x32\x80\x01\n\x05\x41udit\x12\x37\n\x08GetTrace\x12\x17.broker.v1.TraceRequest\x1a\x12.broker.v1.Records\x12>\n\x0bGetDocument\x12\x1a.broker.v1.DocumentRequest\x1a\x13.broker.v1.Documentb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x62roker/v1/audit.proto\x12\tbroker.v1\"A\n\x0cTraceRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\r\x12\x10\n\x08log_size\x18\x03 \x01(\x04\"K\n\x07Records\x12\"\n\x07records\x18\x01 \x03(\x0b\x32\x11.broker.v1.Record\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\x04\"]\n\x06Record\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\x04text\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x11\n\x04leaf\x18\x03 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05proof\x18\x04 \x03(\x0c\x42\x07\n\x05_textB\x07\n\x05_leaf\"!\n\x0f\x44ocumentRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"\x1b\n\x08\x44ocument\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xbd\x01\n\x06\x46ilter\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0c\n\x04tool\x18\x04 \x01(\t\x12\x0c\n\x04kind\x18\x05 \x01(\t\x12\x0f\n\x07outcome\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\r\n\x05\x63\x61use\x18\x08 \x01(\t\x12\n\n\x02\x62y\x18\t \x01(\t\x12\x10\n\x08trace_id\x18\n \x01(\t\x12\r\n\x05since\x18\x0b \x01(\x04\x12\r\n\x05until\x18\x0c \x01(\x04\"x\n\rSearchRequest\x12!\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x11.broker.v1.Filter\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x14\n\x0coldest_first\x18\x04 \x01(\x08\x12\x0f\n\x07wait_ms\x18\x05 \x01(\r\"@\n\x0c\x43ountRequest\x12!\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x11.broker.v1.Filter\x12\r\n\x05topic\x18\x02 \x01(\t\"f\n\x06\x43ounts\x12-\n\x06\x63ounts\x18\x01 \x03(\x0b\x32\x1d.broker.v1.Counts.CountsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\")\n\x11\x43heckpointRequest\x12\x14\n\x0c\x65\x61rlier_size\x18\x01 \x01(\x04\">\n\nCheckpoint\x12\x0c\n\x04note\x18\x01 \x01(\t\x12\r\n\x05proof\x18\x02 \x03(\x0c\x12\x13\n\x0bpublic_keys\x18\x03 \x03(\t\"!\n\rAttestRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"j\n\x0b\x41ttestation\x12\x12\n\ncheckpoint\x18\x01 \x01(\t\x12\x10\n\x08log_size\x18\x02 \x01(\x04\x12\x11\n\tstatement\x18\x03 \x01(\t\x12\"\n\x07\x63ontext\x18\x04 \x03(\x0b\x32\x11.broker.v1.Record\"?\n\x0c\x45raseRequest\x12\x0e\n\x06person\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0f\n\x07rewrite\x18\x03 \x01(\x08\"O\n\x07\x45rasure\x12\x0f\n\x07records\x18\x01 \x01(\x04\x12\r\n\x05tasks\x18\x02 \x01(\x04\x12\x12\n\nopen_tasks\x18\x03 \x03(\t\x12\x10\n\x08scrubbed\x18\x04 \x01(\x08\x32\xa5\x03\n\x05\x41udit\x12\x37\n\x08GetTrace\x12\x17.broker.v1.TraceRequest\x1a\x12.broker.v1.Records\x12>\n\x0bGetDocument\x12\x1a.broker.v1.DocumentRequest\x1a\x13.broker.v1.Document\x12\x36\n\x06Search\x12\x18.broker.v1.SearchRequest\x1a\x12.broker.v1.Records\x12\x33\n\x05\x43ount\x12\x17.broker.v1.CountRequest\x1a\x11.broker.v1.Counts\x12\x44\n\rGetCheckpoint\x12\x1c.broker.v1.CheckpointRequest\x1a\x15.broker.v1.Checkpoint\x12:\n\x06\x41ttest\x12\x18.broker.v1.AttestRequest\x1a\x16.broker.v1.Attestation\x12\x34\n\x05\x45rase\x12\x17.broker.v1.EraseRequest\x1a\x12.broker.v1.Erasureb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'broker.v1.audit_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_COUNTS_COUNTSENTRY']._loaded_options = None
+  _globals['_COUNTS_COUNTSENTRY']._serialized_options = b'8\001'
   _globals['_TRACEREQUEST']._serialized_start=36
-  _globals['_TRACEREQUEST']._serialized_end=83
-  _globals['_RECORDS']._serialized_start=85
-  _globals['_RECORDS']._serialized_end=144
-  _globals['_RECORD']._serialized_start=146
-  _globals['_RECORD']._serialized_end=196
-  _globals['_DOCUMENTREQUEST']._serialized_start=198
-  _globals['_DOCUMENTREQUEST']._serialized_end=231
-  _globals['_DOCUMENT']._serialized_start=233
-  _globals['_DOCUMENT']._serialized_end=260
-  _globals['_AUDIT']._serialized_start=263
-  _globals['_AUDIT']._serialized_end=391
+  _globals['_TRACEREQUEST']._serialized_end=101
+  _globals['_RECORDS']._serialized_start=103
+  _globals['_RECORDS']._serialized_end=178
+  _globals['_RECORD']._serialized_start=180
+  _globals['_RECORD']._serialized_end=273
+  _globals['_DOCUMENTREQUEST']._serialized_start=275
+  _globals['_DOCUMENTREQUEST']._serialized_end=308
+  _globals['_DOCUMENT']._serialized_start=310
+  _globals['_DOCUMENT']._serialized_end=337
+  _globals['_FILTER']._serialized_start=340
+  _globals['_FILTER']._serialized_end=529
+  _globals['_SEARCHREQUEST']._serialized_start=531
+  _globals['_SEARCHREQUEST']._serialized_end=651
+  _globals['_COUNTREQUEST']._serialized_start=653
+  _globals['_COUNTREQUEST']._serialized_end=717
+  _globals['_COUNTS']._serialized_start=719
+  _globals['_COUNTS']._serialized_end=821
+  _globals['_COUNTS_COUNTSENTRY']._serialized_start=776
+  _globals['_COUNTS_COUNTSENTRY']._serialized_end=821
+  _globals['_CHECKPOINTREQUEST']._serialized_start=823
+  _globals['_CHECKPOINTREQUEST']._serialized_end=864
+  _globals['_CHECKPOINT']._serialized_start=866
+  _globals['_CHECKPOINT']._serialized_end=928
+  _globals['_ATTESTREQUEST']._serialized_start=930
+  _globals['_ATTESTREQUEST']._serialized_end=963
+  _globals['_ATTESTATION']._serialized_start=965
+  _globals['_ATTESTATION']._serialized_end=1071
+  _globals['_ERASEREQUEST']._serialized_start=1073
+  _globals['_ERASEREQUEST']._serialized_end=1136
+  _globals['_ERASURE']._serialized_start=1138
+  _globals['_ERASURE']._serialized_end=1217
+  _globals['_AUDIT']._serialized_start=1220
+  _globals['_AUDIT']._serialized_end=1641
 # @@protoc_insertion_point(module_scope)
