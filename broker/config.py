@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from broker.audit.settings import AuditSettings
 from broker.core.addresses import is_loopback
 from broker.files import FileModel
 from broker.identity.settings import Issuers
@@ -128,6 +129,8 @@ class Config(FileModel):
     webhook: Webhook | None = Field(
         default=None, description="Announces approvals: {url, secret_env or secret_file}. See docs/approvals.md."
     )
+
+    audit: AuditSettings = AuditSettings()
 
     @model_validator(mode="after")
     def _plain_text_stays_on_loopback(self) -> Self:

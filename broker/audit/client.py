@@ -68,7 +68,9 @@ class Audit:
 
     async def erase(self, person: str, *, tenant: str = "", rewrite: bool = False) -> pb.Erasure:
         """For operators. It is safe to repeat."""
-        done: pb.Erasure = await self._rpc("Audit.Erase", pb.EraseRequest(person=person, tenant=tenant, rewrite=rewrite))
+        done: pb.Erasure = await self._rpc(
+            "Audit.Erase", pb.EraseRequest(person=person, tenant=tenant, rewrite=rewrite)
+        )
         return done
 
     async def _records(self, trace_id: str, log_size: int) -> list[pb.Record]:

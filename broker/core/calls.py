@@ -87,7 +87,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
     chain.ledger.put(call)
     if call_id != asked_id:
         chain.ledger.put(msgspec.structs.replace(call, id=asked_id, same_as=call_id))
-    _charge_and_record(chain, call, proposal, assessment, current_labels, approval)
+    charge_and_record(chain, call, proposal, assessment, current_labels, approval)
     flags = [rule.name for rule in assessment.broken_rules if rule.mode == "flag"]
     return Admission(call_id, call.run, proposal.text, secret=secret, flags=flags)
 
@@ -159,7 +159,7 @@ def _replay(chain: Chain, call: Call, proposal: Proposal) -> Admission:
     return Admission(call.id, 0, result=call.result)
 
 
-def _charge_and_record(
+def charge_and_record(
     chain: Chain,
     call: Call,
     proposal: Proposal,

@@ -90,6 +90,9 @@ class Chain:
     def record(self, kind: str, facts: dict[str, Any], text: dict[str, Any] | None = None, *, agent: str = "") -> None:
         task, grant, ledger = self.task, self.grant, self.ledger
         user = task.user
+        if task.policy != self.authority.policy.digest:  # so that a replay knows the policy behind every record
+            task.policy = self.authority.policy.digest
+            facts = facts | {"policy": task.policy}
         record = Record(
             task.id,
             task.records,

@@ -36,8 +36,26 @@ class Terms(msgspec.Struct):
     facts: dict[str, Any] = {}
 
 
+def clear_for_egress(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
+    """Apply the flow table to something that `chain` would send to a remote agent, and use up its approval if any.
+
+    Returns what may be sent, which an approver may have edited, and the facts for its record.
+    """
+    current_labels = labels.current(chain)
+    question = handoffs.question(chain, callee, content, current_labels)
+    approval = approvals.standing(chain, question.fingerprint, current_labels, callee.approval)
+    if approval and approval.edit and approval.state == "approved":
+        content = handoffs.from_edit(callee, proposals.parse_arguments(approval.edit))
+        question = handoffs.question(chain, callee, content, current_labels)
+    approvals.require(chain, question, current_labels, approval)
+    return content, {"labels": current_labels, "reach": question.reach.name.lower(), **approvals.use(chain, approval)}
+
+
 def delegate(
-    chain: Chain, request: DelegationRequest, vet_remote: Callable[[Chain, AgentPolicy, frozenset[str] | None], Terms]
+    chain: Chain,
+    request: DelegationRequest,
+    vet_remote: Callable[[Chain, AgentPolicy, frozenset[str] | None], Terms],
+    clear: Callable[[Chain, AgentPolicy, Content], tuple[Content, dict[str, Any]]] = clear_for_egress,
 ) -> Chain:
     ledger, authority, parent, limits = chain.ledger, chain.authority, chain.grant, chain.limits
     # 1. A repeat gets the same job, and costs nothing.
@@ -77,7 +95,7 @@ def delegate(
     facts: dict[str, Any] = {}
     if terms:
         budget.require(cap - terms.price)
-        content, facts = clear_for_egress(chain, callee, content)
+        content, facts = clear(chain, callee, content)
         facts |= {"remote": True, "price": terms.price, **terms.facts}
 
     # Nothing refuses from here on.
@@ -128,24 +146,12 @@ def delegate(
     text = masked(content.as_arguments(), authority.redacted_names)
     if request.tools is not None:
         text["asked_tools"] = sorted(request.tools)
+        facts["asked"] = sorted(
+            name for name in request.tools if name in authority.policy.tools or name in callee.skills
+        )
     if callee.ungated:
         facts["ungated"] = sorted(callee.ungated)
     if child.isolated:
         facts["isolated"] = True
     job.record(Kind.DELEGATED, facts, text)
     return job
-
-
-def clear_for_egress(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
-    """Apply the flow table to something that `chain` would send to a remote agent, and use up its approval if any.
-
-    Returns what may be sent, which an approver may have edited, and the facts for its record.
-    """
-    current_labels = labels.current(chain)
-    question = handoffs.question(chain, callee, content, current_labels)
-    approval = approvals.standing(chain, question.fingerprint, current_labels, callee.approval)
-    if approval and approval.edit and approval.state == "approved":
-        content = handoffs.from_edit(callee, proposals.parse_arguments(approval.edit))
-        question = handoffs.question(chain, callee, content, current_labels)
-    approvals.require(chain, question, current_labels, approval)
-    return content, {"labels": current_labels, "reach": question.reach.name.lower(), **approvals.use(chain, approval)}

@@ -66,6 +66,7 @@ class Ledger:
         self.now = now
         self.changed: dict[str, Row | None] = {}
         self.entries: list[Entry] = []
+        self.erased: list[tuple[str, int]] = []  # the chain and number of each record whose text is to go
         self._source = source
         self._cache = row_cache
         self._rows = row_cache.rows

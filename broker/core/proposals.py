@@ -1,5 +1,6 @@
 """Every check on a call that an agent, or an approver's edit, proposes. Nothing here changes state."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -64,21 +65,38 @@ def rate_key(chain: Chain, tool: str) -> str:
 def assess(chain: Chain, proposal: Proposal, labels: list[str], *, for_a_person: bool = False) -> Assessment:
     """Whatever would refuse the call comes first: nobody is asked about something that could not run."""
     tool, args, policy = proposal.tool, proposal.args, chain.authority.policy
+    broken, reach = broken_rules(chain, proposal, policy.rules), Reach.OTHER
+    if tool.destinations:
+        reach = reach_of_call(tool, args, policy.trusted, flow.named_by_user(chain))
+    return weigh(chain, proposal, labels, broken, tallies.amounts_in(tool, args), reach, for_a_person=for_a_person)
 
-    broken = [rule for rule in policy.rules if _breaks(rule, chain, proposal)]
+
+def broken_rules(chain: Chain, proposal: Proposal, rules: Iterable[Rule]) -> list[Rule]:
+    broken = [rule for rule in rules if _breaks(rule, chain, proposal)]
     for rule in broken:
         if rule.mode == "block" and rule.then == "deny":
             raise Refusal(Reason.RULE_VIOLATED, f"rule {rule.name}", cause=rule.name)
+    return broken
 
-    tally, amounts = tallies.of(chain, tool.name), tallies.amounts_in(tool, args)
+
+def weigh(
+    chain: Chain,
+    proposal: Proposal,
+    labels: list[str],
+    broken: list[Rule],
+    amounts: dict[str, int],
+    reach: Reach,
+    *,
+    for_a_person: bool = False,
+) -> Assessment:
+    """The half of `assess` that a replay can still do, from a record's facts, when the arguments were erased."""
+    tool, args, policy = proposal.tool, proposal.args, chain.authority.policy
+    tally = tallies.of(chain, tool.name)
     tallies.check(tally, tool, amounts)
     if tool.rate and not rates.has_room(chain.ledger, rate_key(chain, tool.name), tool.rate):
         raise Refusal(Reason.RATE_LIMITED, f"this user has reached the rate of {tool.name}", cause="rate")
     budget.check(chain, ONE_CALL)
 
-    reach = Reach.OTHER
-    if tool.destinations:
-        reach = reach_of_call(tool, args, policy.trusted, flow.named_by_user(chain))
     why = [] if tool.tier is Tier.READ else flow.why_ask(policy, tool.tier, tool.shared, reach, labels)
     if tool.approval.required and not _waived(tool, args, tally, amounts):
         why.append("The policy requires approval for this call")

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     BREAKER_CHANGED = "breaker_changed"
     POLICY_LOADED = "policy_loaded"
     KEYS_CHANGED = "keys_changed"
+    TEXT_ERASED = "text_erased"
     LABELS_CLEARED = "labels_cleared"
     REMOTE_MESSAGE = "remote_message"
     REMOTE_READ = "remote_read"

@@ -71,6 +71,19 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
     return True
 
 
+def release(job: Chain, row: RemoteJob) -> None:
+    """Forget a task of long ago. Its context stays owned, since the vendor may still hold what was said in it."""
+    ledger = job.ledger
+    owned = ledger.get(OwnedTask, f"{job.grant.agent}:{row.task_id}")
+    if owned:
+        no_later_than = f"{owned.owner}:{_LAST_MS - job.task.expires_at - 1}"
+        for listed in ledger.scan(Listed, f"{owned.owner}:", after=no_later_than):
+            if listed.job == row.id:
+                ledger.delete(Listed, listed.id)
+        if owned.job == row.id:
+            ledger.delete(OwnedTask, owned.id)
+
+
 def newest(caller: Chain, peer: str, limit: int) -> list[RemoteJob]:
     ledger, by_task = caller.ledger, dict[str, RemoteJob]()
     for listed in ledger.scan(Listed, f"{owner_of(caller, peer)}:", limit=limit):

@@ -20,6 +20,7 @@ class Task(Journal, kw_only=True):
     limits: TaskLimits
     started_at: int
     start_id: str
+    policy: str = ""  # the last one that its records named
     channel: str = ""
     conversation: str = ""
     delegations: int = 0

@@ -23,6 +23,8 @@ from broker.identity.grants import GrantClaims, GrantTokens, actor_claim
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
 from broker.policy import load_policy
+from broker.service import audit_erasure
+from broker.service.audit_sealer import SEAL_SECONDS, Sealer
 from broker.service.policies import Policies
 from broker.service.upkeep import KeyRecorder
 from broker.store import Store, open_backend
@@ -47,6 +49,7 @@ class Service:
     def __init__(self, workspace: Workspace, store: Store) -> None:
         self.workspace = workspace
         self.store = store
+        self.sealer = Sealer(workspace, store)
         self.policies = Policies()
         self.authenticator = Authenticator(workspace)
         self.tokens = GrantTokens(workspace.keyring("grants"))
@@ -69,6 +72,9 @@ class Service:
                 await service.install(policy)
                 service.spawn(service._follow_policy(policy_path, loaded))
                 service.every(TICK_SECONDS, service.run_timers)
+                service.every(SEAL_SECONDS, service.sealer.keep_up)
+                service.every(workspace.config.audit.witness_every / 1000, service.sealer.tell_witnesses)
+                service.every(audit_erasure.SWEEP_SECONDS, lambda: audit_erasure.sweep(service))
                 service.every(TICK_SECONDS, service.run_errands)
                 if workspace.config.webhook:
                     service._announce(workspace.config.webhook)
@@ -247,6 +253,8 @@ class Service:
             await self.remote_work.relay.routes.close()
         await self.closing.aclose()
         await self.authenticator.aclose()
+        await self.store.drain()
+        await self.sealer.close()
         await self.store.close()
 
 

@@ -1,9 +1,13 @@
 """What a database must do. It holds opaque rows and records, and knows none of the rules."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from broker.core.ledger import RowSource
 from broker.core.records import Entry
+from broker.store.log import Log
+
+T = TypeVar("T")
 
 
 class StoreError(Exception):
@@ -16,12 +20,17 @@ class Backend(RowSource, Protocol):
     async def begin(self) -> bool:
         """Start a serializable transaction. True if another process may have written since our last one."""
 
-    async def commit(self, changes: list[tuple[str, bytes | None]], entries: list[Entry]) -> None:
-        """Write rows (None deletes) and append records. Returns once they are on disk."""
+    async def commit(
+        self, changes: list[tuple[str, bytes | None]], entries: list[Entry], erased: list[tuple[str, int]]
+    ) -> None:
+        """Write rows (None deletes), append records and erase texts. Returns once they are on disk."""
 
     def rollback(self) -> None: ...
 
     async def entries(self, task: str, first: int, limit: int) -> list[Entry]:
         """A chain's committed records from number `first` on, read outside any transaction."""
+
+    async def log(self, work: Callable[[Log], T]) -> T:
+        """Run `work` in a thread, on a connection of its own."""
 
     def close(self) -> None: ...

@@ -68,10 +68,14 @@ class Store:
                 if not self._watchers[key]:
                     del self._watchers[key]
 
-    async def close(self) -> None:
+    async def drain(self) -> None:
+        """Take no more decisions, and commit those that are queued."""
         self._closed = True
         if self._committer:
             await self._committer
+
+    async def close(self) -> None:
+        await self.drain()
         self.backend.close()
 
     async def _drain(self) -> None:
@@ -91,7 +95,7 @@ class Store:
         results = self._decide(ledger, batch)
         if results is None:
             return
-        await self.backend.commit(ledger.encoded_changes(), ledger.entries)
+        await self.backend.commit(ledger.encoded_changes(), ledger.entries, ledger.erased)
         for (_, answer), result in zip(batch, results, strict=True):
             _answer(answer, result)
         for key in self._watchers.keys() & ledger.changed.keys() if self._watchers else ():

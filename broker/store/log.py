@@ -160,7 +160,9 @@ class Log:
             since, until = wanted.get("since", 0), wanted.get("until", LAST_POSITION)
             query = "SELECT min(number), max(number) FROM periods WHERE latest >= ? AND earliest < ?"
             first, last = self._one(query, since, until)
-            after, before = (0, 0) if first is None else (max(after, first * PERIOD - 1), min(before, (last + 1) * PERIOD))
+            after, before = (
+                (0, 0) if first is None else (max(after, first * PERIOD - 1), min(before, (last + 1) * PERIOD))
+            )
             terms.append("at >= ? AND at < ?")
             values += (since, until)
         if "trace_id" in wanted:
@@ -178,7 +180,9 @@ class Log:
         for start in range(0, len(rows), at_once):
             some = rows[start : start + at_once]
             marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.sql.execute(f"INSERT INTO {table} VALUES {marks} {on_conflict}", [each for row in some for each in row])
+            self.sql.execute(
+                f"INSERT INTO {table} VALUES {marks} {on_conflict}", [each for row in some for each in row]
+            )
 
     def _one(self, query: str, *parameters: Any) -> Any:
         """The only row, or an empty tuple."""

@@ -18,7 +18,9 @@ from typing import TypeVar
 from broker.core.records import Entry, decode_record
 from broker.errors import InputError
 from broker.identity import private_files
+from broker.store import sqlite_log
 from broker.store.backend import StoreError
+from broker.store.log import Log
 
 T = TypeVar("T")
 
@@ -46,11 +48,13 @@ class Sqlite:
         try:
             with private_files.locked(Path(path).parent):  # switching to WAL does not wait for other processes
                 if not os.path.exists(path):
+                    sqlite_log.remove_index(path)  # it is of some earlier store
                     Path(path).touch(0o600)
                 self._db = self._connect()
                 with ExitStack() as on_error:
                     on_error.callback(self._db.close)
                     _migrate(self._db, path)
+                    self._index = sqlite_log.open_index(path)
                     on_error.pop_all()
             self._db.execute("PRAGMA busy_timeout = 0")  # `begin` waits without blocking the loop
         except sqlite3.Error as error:
@@ -88,7 +92,9 @@ class Sqlite:
         except sqlite3.Error as error:
             raise StoreError(str(error)) from error
 
-    async def commit(self, changes: list[tuple[str, bytes | None]], entries: list[Entry]) -> None:
+    async def commit(
+        self, changes: list[tuple[str, bytes | None]], entries: list[Entry], erased: list[tuple[str, int]]
+    ) -> None:
         db = self._db
         try:
             if not changes:
@@ -104,6 +110,8 @@ class Sqlite:
                 "INSERT INTO records (task, seq, body, text) VALUES (?, ?, ?, ?)",
                 [(record.task, record.seq, body, text) for record, body, text in entries],
             )
+            if erased:
+                db.executemany("UPDATE records SET text = NULL WHERE task = ? AND seq = ?", erased)
             await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._end)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
@@ -129,7 +137,11 @@ class Sqlite:
 
         return await asyncio.to_thread(on_own_connection)
 
+    async def log(self, work: Callable[[Log], T]) -> T:
+        return await self.query(lambda db: work(Log(sqlite_log.SqliteSql(db, self.path))))
+
     def close(self) -> None:
+        self._index.close()
         self._sync_thread.shutdown()
         self._db.close()
 
@@ -144,6 +156,7 @@ class Sqlite:
         db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
+        db.execute("PRAGMA secure_delete = ON")  # or erased text would stay in free pages
         return db
 
 
