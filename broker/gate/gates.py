@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from broker.core import jsontext
@@ -70,6 +71,11 @@ class GateView:
     @property
     def delegates_to(self) -> list[str]:
         return list(self._holding.view.delegates_to)
+
+    @property
+    def facts(self) -> Mapping[str, str]:
+        """What tools' `inject` settings draw on, such as "user.id"."""
+        return MappingProxyType(self._holding.facts)
 
     def ungated(self, agent: str) -> list[str]:
         """What the policy lets that agent run without a gate."""

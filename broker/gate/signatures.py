@@ -67,7 +67,7 @@ class TypedSignature:
     def _load(self, name: str, value: Any) -> Any:
         """Strictly, as JSON: an object may become a model and text a date, but `true` or "20" never a number."""
         try:
-            return self._adapters.get(name, _ANY).validate_json(_dumps(value), strict=True)
+            return self._adapters.get(name, _ANY).validate_json(dumps(value), strict=True)
         except ValidationError as error:
             raise _invalid(shown(name), f"does not fit its type ({error.errors()[0]['type']})") from None
         except (TypeError, ValueError, RecursionError):
@@ -75,7 +75,7 @@ class TypedSignature:
 
     def _dump(self, name: str, value: Any) -> Any:
         typed = self._load(name, value)
-        plain = json.loads(_dumps(self._adapters.get(name, _ANY).dump_python(typed, by_alias=True, round_trip=True)))
+        plain = json.loads(dumps(self._adapters.get(name, _ANY).dump_python(typed, by_alias=True, round_trip=True)))
         if self._load(name, plain) != typed:
             raise _invalid(shown(name), "changes when it is written as JSON, so it cannot be checked")
         return plain
@@ -105,7 +105,7 @@ def _plain(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-_dumps = json.JSONEncoder(allow_nan=False, default=_plain).encode
+dumps = json.JSONEncoder(allow_nan=False, default=_plain).encode
 
 
 def _invalid(place: str, problem: str) -> Refusal:
