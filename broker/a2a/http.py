@@ -60,7 +60,8 @@ class HttpGateway:
             else:
                 method, params = read_jsonrpc(dialect, body, content_type, version)
             extensions = headers.get(_LISTS[0]) or headers.get(_LISTS[1])
-            call = Call(caller, name, method, params, messages.extension_list(extensions) if extensions else ())
+            asked_for = messages.extension_list(extensions) if extensions else ()
+            call = Call(caller, name, method, params, asked_for, dialect.is_legacy)
             if method in METHODS and METHODS[method].streams:
                 async with aclosing(self._gateway.events(call)) as events:
                     return await _stream(call, dialect, await anext(events), events, receive, send)
@@ -75,13 +76,19 @@ class HttpGateway:
         publisher = self._gateway.publisher
         if scope["path"] == KEYS_PATH:
             document = publisher.keys()
-        elif b"authorization" in headers or client_certificate(scope):
-            document = await publisher.for_workload((await caller_of(self._service, scope, headers)).agent, name)
         else:
-            document = publisher.for_anybody(name)
+            if b"authorization" in headers or client_certificate(scope):
+                document = await publisher.for_workload((await caller_of(self._service, scope, headers)).agent, name)
+            else:
+                document = publisher.for_anybody(name)
+            document = publisher.signed(document, for_legacy=not headers.get(b"a2a-version", "").startswith("1"))
         body = _encode(document)
         tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
-        more = [(b"etag", tag.encode()), (b"cache-control", b"private, max-age=60"), (b"vary", b"Authorization")]
+        more = [
+            (b"etag", tag.encode()),
+            (b"cache-control", b"private, max-age=60"),
+            (b"vary", b"Authorization, A2A-Version"),
+        ]
         unchanged = tag in headers.get(b"if-none-match", "")
         await _respond(send, 304 if unchanged else 200, b"" if unchanged else body, more)
 

@@ -8,11 +8,12 @@ from urllib.parse import parse_qsl, unquote
 from broker.core import strictjson
 from broker.core.reasons import Reason, Refusal
 from broker.protocol import legacy, messages
-from broker.protocol.faults import Fault
+from broker.protocol.faults import A2A_ERRORS, Fault
 from broker.protocol.messages import MAX_MESSAGE_BYTES, METHODS, PUSH_METHODS, Malformed
 from broker.protocol.schema import Json
 
 _JSON_TYPES = ("application/json", "application/a2a+json")
+_NOT_JSON = A2A_ERRORS["CONTENT_TYPE_NOT_SUPPORTED"]._replace(http=415)
 _ROUTES = [
     (verb, re.compile(re.escape(path).replace(r"\{id\}", "(?P<id>[^/]+)")), method)
     # A task's ID may hold a colon, so the routes that end in a verb of their own come first.
@@ -84,7 +85,7 @@ def read_query(query: bytes) -> Json:
 
 def _json(body: bytes, content_type: str, unreadable: str) -> Any:
     if content_type not in _JSON_TYPES and content_type.partition(";")[0].strip().lower() not in _JSON_TYPES:
-        raise Fault("CONTENT_TYPE_NOT_SUPPORTED", f"Content-Type must be {' or '.join(_JSON_TYPES)}")
+        raise Fault("CONTENT_TYPE_NOT_SUPPORTED", f"Content-Type must be {' or '.join(_JSON_TYPES)}", _NOT_JSON)
     try:
         return strictjson.parse(body, MAX_MESSAGE_BYTES)
     except strictjson.BadJson as error:

@@ -37,6 +37,7 @@ class Call:
     method: str
     params: Json
     extensions: tuple[str, ...] = ()
+    is_legacy: bool = False
     activated: str = ""
     trace_id: str = ""
 
@@ -57,7 +58,7 @@ class Gateway:
             leave, skills = await self._decide(
                 call, lambda chain: (self._read(call, chain), _skills(chain, call.agent))
             )
-            return await self.publisher.extended(leave, skills)
+            return self.publisher.signed(await self.publisher.extended(leave, skills), for_legacy=call.is_legacy)
         if call.method in messages.PUSH_METHODS:
             await self._decide(call, _refuse_push)
         leave = await self._decide(call, lambda chain: self._read(call, chain))

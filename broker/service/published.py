@@ -45,14 +45,19 @@ class Publisher:
         keys = self._keyring.public_keys().items()
         return {"keys": [{**OKPAlgorithm.to_jwk(key, as_dict=True), "kid": kid, **described} for kid, key in keys]}
 
+    def signed(self, card: Json, *, for_legacy: bool) -> Json:
+        """A client that names no version may be of either, so its card has the members of both."""
+        content = _with_legacy_members(card) if for_legacy else card
+        return self._signed(jsontext.encode(content), self._keyring.current[0])
+
     def for_anybody(self, name: str) -> Json:
         """Enough to connect and authenticate. Who the vendor is, and what it does, is for workloads that may use it."""
         agent = self._service.policy.agents.get(name)
         if agent is None or agent.remote is None:
-            raise Refusal(Reason.NOT_FOUND, "the policy has no remote agent of that name")
+            raise Refusal(Reason.NOT_FOUND, hint="The card is at /agents/NAME/.well-known/agent-card.json.")
         description = "An agent behind a trust broker. Fetch this card with a credential to see its skills."
         card = read_card({"name": name, "description": description, "capabilities": {"extendedAgentCard": True}})
-        return self._publish(name, card, agent.remote, frozenset())
+        return self._describe(name, card, agent.remote, frozenset())
 
     async def for_workload(self, workload: str, name: str) -> Json:
         def allowed(ledger: Ledger, authority: Authority) -> tuple[Approved, frozenset[str]]:
@@ -63,7 +68,7 @@ class Publisher:
 
         peer, skills = await self._service.decide(allowed)
         try:
-            return self._publish(name, self._relay.routes.to(peer).card, peer.remote, skills)
+            return self._describe(name, self._relay.routes.to(peer).card, peer.remote, skills)
         except OutboundError as error:
             raise Refusal(Reason.CARD_NOT_APPROVED, str(error)) from None
 
@@ -71,7 +76,7 @@ class Publisher:
         """Verified like the public one. No operator has read it, so it only describes: it routes and grants nothing."""
         peer = leave.peer
         try:
-            return self._publish(peer.name, await self._extended_card(leave), peer.remote, skills)
+            return self._describe(peer.name, await self._extended_card(leave), peer.remote, skills)
         except BadCard as fault:
             raise Fault("INVALID_AGENT_RESPONSE", f"The agent's extended card is invalid ({fault.reason})") from None
         except (OutboundError, InputError) as error:
@@ -80,7 +85,7 @@ class Publisher:
     async def _extended_card(self, leave: Leave) -> Card:
         peer, route = leave.peer, self._relay.routes.to(leave.peer)
         if not route.card.extended_card:
-            return route.card
+            raise Fault("UNSUPPORTED_OPERATION", "This agent has no extended card")
         fresh_until, card_hash, card = self._extended.get(peer.name, (0, "", route.card))
         if time.monotonic() > fresh_until or card_hash != peer.card_hash:
             served = await route.peer.call(exchange_for(leave, messages.EXTENDED_CARD, {}, ()))
@@ -89,7 +94,7 @@ class Publisher:
             self._extended[peer.name] = time.monotonic() + EXTENDED_FOR_SECONDS, peer.card_hash, card
         return card
 
-    def _publish(self, name: str, card: Card, remote: Remote, skills: frozenset[str]) -> Json:
+    def _describe(self, name: str, card: Card, remote: Remote, skills: frozenset[str]) -> Json:
         members, url = card.members, f"{public.base_url(self._service)}/agents/{name}"
         interfaces = [
             {"url": url, "protocolBinding": binding, "protocolVersion": version}
@@ -109,7 +114,7 @@ class Publisher:
                 "capabilities": {
                     "streaming": True,
                     "pushNotifications": False,
-                    "extendedAgentCard": True,
+                    "extendedAgentCard": card.extended_card,
                     "extensions": carried,
                 },
                 "securitySchemes": {"workload": {"httpAuthSecurityScheme": _BEARER}},
@@ -118,21 +123,22 @@ class Publisher:
                 "skills": [_skill(skill) for skill in card.skills if skill.get("id") in skills],
             }
         )
-        ours = {"skills": [], **ours, "securityRequirements": [{"schemes": {"workload": {"list": []}}}]}
-        # What a 0.3 client reads.
-        ours["securitySchemes"]["workload"] |= {"type": "http", **_BEARER}
-        ours |= {
-            "url": url,
-            "preferredTransport": "JSONRPC",
-            "protocolVersion": "0.3.0",
-            "security": [{"workload": []}],
-        }
-        ours["supportsAuthenticatedExtendedCard"] = True
-        return self._signed(jsontext.encode(ours), self._keyring.current[0])
+        return {"skills": [], **ours, "securityRequirements": [{"schemes": {"workload": {"list": []}}}]}
 
     def _sign(self, card: bytes, _kid: str) -> Json:
         kid, key = self._keyring.current
         return CardSigner.of(key, kid=kid).sign(msgspec.json.decode(card))
+
+
+def _with_legacy_members(card: Json) -> Json:
+    return card | {
+        "url": card["supportedInterfaces"][0]["url"],
+        "preferredTransport": "JSONRPC",
+        "protocolVersion": "0.3.0",
+        "securitySchemes": {"workload": {"httpAuthSecurityScheme": _BEARER, "type": "http", **_BEARER}},
+        "security": [{"workload": []}],
+        "supportsAuthenticatedExtendedCard": card["capabilities"]["extendedAgentCard"],
+    }
 
 
 def _skill(skill: Json) -> Json:

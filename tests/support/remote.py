@@ -28,22 +28,22 @@ def eventually(condition):
 # One name for each way of reaching the same vendor.
 AGENTS = {
     "travel": {},
-    "travel-rest": {"binding": "HTTP+JSON"},
-    "travel-grpc": {"binding": "GRPC"},
-    "travel-old": {"version": "0.3"},
+    "travel-rest": {"remote": {"binding": "HTTP+JSON"}},
+    "travel-grpc": {"remote": {"binding": "GRPC"}},
+    "travel-old": {"remote": {"version": "0.3"}},
 }
 
 
 class Gateway(Served):
     """A served broker with AGENTS approved. `token` is the orchestrator's."""
 
-    def __init__(self, folder, vendor, agents=AGENTS, **changes):
+    def __init__(self, folder, vendor, agents=AGENTS, config=None, **changes):
         policy = policy_for(vendor)
         travel = policy["agents"]["travel"]
-        policy["agents"] |= {name: merged(travel, {"remote": remote}) for name, remote in agents.items()}
+        policy["agents"] |= {name: merged(travel, more) for name, more in agents.items()}
         policy["agents"]["orchestrator"]["delegates_to"] = ["search", "tickets", *agents]
         policy["roles"]["employee"]["agents"] = ["orchestrator", "search", "tickets", *agents]
-        super().__init__(folder, merged(policy, changes))
+        super().__init__(folder, merged(policy, changes), **config or {})
         self.url = f"https://{self.addresses['http']}"
         self.token = self.workload_token("orchestrator")
         for name in agents:

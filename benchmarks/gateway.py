@@ -1,0 +1,221 @@
+"""The A2A gateway beside LiteLLM's: one worker each, one echo agent, one client, on loopback.
+
+The two take short turns at SendMessage, 32 at once and then one at a time; a ratio is the median of the rounds. Both
+authenticate every request and, for these turns, speak plain HTTP. The broker is `broker serve` with every check on: a
+workload's token and a user's, a standing task, an approved card, a price against the budget, the flow rules, ownership
+of the IDs, and two synced commits a request. Every message is new, and every answer is checked to be its echo.
+
+The rest is the broker alone, with TLS: each binding, a stream of 12 events, a text of 1 MB, and 500 streams held open
+together. Memory is the highest that each process ever held (Linux only).
+"""
+
+import asyncio
+import itertools
+import os
+import socket
+import ssl
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+import grpc
+import msgspec
+import yaml
+from a2a.types import Message, Part, Role, SendMessageRequest, a2a_pb2_grpc
+
+from benchmarks import harness
+from benchmarks.peers import WORKERS, peer_python
+from benchmarks.rpc import per_second
+from broker.cli.session import session
+from broker.config import Listen, Tls
+from broker.eventloop import new_event_loop
+from broker.protocol import extension
+
+LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")
+LITELLM_KEY = "sk-benchmark"
+_OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+CONCURRENT = 32
+OPEN_STREAMS = 500
+TEXT = "Find a flight from Oslo to Lisbon on Friday"
+MEGABYTE = (TEXT + ". ") * (1_000_000 // (len(TEXT) + 2))
+
+_ids = (f"message-{number}" for number in itertools.count())
+Send = Callable[..., Awaitable[None]]
+
+
+class Target(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    pid: int
+    grpc: str = ""
+    ca: Path | None = None
+
+
+def run(quick: bool) -> dict:
+    python = peer_python("litellm", *LITELLM)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        runner = stack.enter_context(asyncio.Runner(loop_factory=new_event_loop))
+        _, echo = stack.enter_context(harness.listening(str(WORKERS / "echo_agent.py")))
+        with (
+            _broker(Path(folder, "plain"), echo["http"], tls=False) as ours,
+            _litellm(python, Path(folder), echo["http"]) as theirs,
+        ):
+            figures = runner.run(_compare(ours, theirs, 3 if quick else 9))
+            figures |= {"resident_mb": _peak_mb(ours.pid), "litellm_resident_mb": _peak_mb(theirs.pid)}
+        with _broker(Path(folder, "tls"), echo["http"], tls=True) as ours:
+            figures["with_tls"] = runner.run(_alone(ours, 1 if quick else 3))
+            figures["with_tls"]["resident_mb"] = _peak_mb(ours.pid)
+    return figures
+
+
+@contextmanager
+def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
+    policy = harness.policy()
+    remote = {"owner": "benchmark", "card": echo_url, "allow_loopback": True, "price_usd": 0.0001}
+    policy["agents"]["echo"] = {"remote": remote | {"credential": {"bearer_file": "echo.token"}}, "skills": ["echo"]}
+    policy["agents"]["orchestrator"]["delegates_to"].append("echo")
+    policy["roles"]["employee"]["agents"].append("echo")
+    listen = Listen(mtls=None, tokens="127.0.0.1:0", http="127.0.0.1:0")
+    workspace = harness.make_workspace(folder, policy, listen=listen, tls=Tls(enabled=tls))
+    workspace.path("echo.token").write_text("the echo agent's token")
+    with session(workspace.folder) as admin:
+        admin.approve_card("echo", admin.fetch_card("echo").hash)
+    headers = {
+        "Authorization": f"Bearer {workspace.issuer.workload_token('orchestrator')}",
+        extension.USER_HEADER: workspace.issuer.user_token("alice", ["employee"], "42"),
+    }
+    with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (pid, bound):
+        url = f"{'https' if tls else 'http'}://{bound['http']}/agents/echo"
+        yield Target(url, headers, pid, bound["tokens"], workspace.ca_path if tls else None)
+
+
+@contextmanager
+def _litellm(python: Path, folder: Path, echo_url: str) -> Iterator[Target]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    card = {"name": "Echo", "url": echo_url, "protocolVersion": "1.0"}
+    config = folder / "litellm.yaml"
+    config.write_text(yaml.safe_dump({"agents": [{"agent_name": "echo", "agent_card_params": card}]}))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
+        "LITELLM_MASTER_KEY": LITELLM_KEY,
+        "LITELLM_MODE": "PRODUCTION",
+        "LITELLM_LOG": "ERROR",
+        "LITELLM_TELEMETRY_DISABLED": "true",
+        **{f"LITELLM_LOCAL_{name}": "True" for name in _OFFLINE},
+    }
+    command = [python.with_name("litellm"), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, env=environment, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        try:
+            for _ in range(1200):
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                if process.poll() is not None:
+                    raise RuntimeError("LiteLLM did not start")
+                time.sleep(0.1)
+            yield Target(f"http://127.0.0.1:{port}/a2a/echo", {"Authorization": f"Bearer {LITELLM_KEY}"}, process.pid)
+        finally:
+            process.terminate()
+
+
+def _client(target: Target) -> aiohttp.ClientSession:
+    trust = ssl.create_default_context(cafile=target.ca) if target.ca else True
+    headers = {**target.headers, "Content-Type": "application/json"}
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=trust), headers=headers)
+
+
+def _sender(http: aiohttp.ClientSession, url: str, method: str, text: str = TEXT) -> Send:
+    """`method` is a JSON-RPC method of either version, or the path of an HTTP+JSON one."""
+    is_old, is_rest, echo = method == "message/send", method.startswith("/"), text[-100:].encode()
+    message = {"role": "ROLE_USER", "parts": [{"text": text}]}
+    if is_old:
+        message = {"kind": "message", "role": "user", "parts": [{"kind": "text", "text": text}]}
+    headers = {"A2A-Version": "0.3" if is_old else "1.0"}
+
+    async def send(_: object = None) -> None:
+        params = {"message": {**message, "messageId": next(_ids)}}
+        body = msgspec.json.encode(
+            params if is_rest else {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        )
+        async with http.post(url + method if is_rest else url, data=body, headers=headers) as response:
+            answer = await response.read()
+        if echo not in answer or not (b"TASK_STATE_COMPLETED" in answer or b'"completed"' in answer):
+            raise RuntimeError(f"{url} answered {answer[:500]!r}")
+
+    return send
+
+
+async def _median_ms(send: Send, seconds: float = 0.5) -> float:
+    times, stop_at = [], time.perf_counter() + seconds
+    while (started := time.perf_counter()) < stop_at or len(times) < 5:
+        await send()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
+async def _turn(send: Send, seconds: float = 2.0) -> dict[str, float]:
+    return {"per_second": await per_second(send, [None] * CONCURRENT, seconds), "median_ms": await _median_ms(send)}
+
+
+async def _compare(ours: Target, theirs: Target, rounds: int) -> dict:
+    async with _client(ours) as our_client, _client(theirs) as their_client:
+        senders = _sender(our_client, ours.url, "SendMessage"), _sender(their_client, theirs.url, "SendMessage")
+        turns = [[await _turn(send) for send in senders] for _ in range(rounds + 1)][1:]  # the first warms up
+    figures: dict = {"concurrent": CONCURRENT, "rounds": rounds}
+    for name, measure in (("throughput", "per_second"), ("latency", "median_ms")):
+        ratios = [round(us[measure] / them[measure], 3) for us, them in turns]
+        figures |= {
+            f"{name}_vs_litellm": statistics.median(ratios),
+            f"{name}_vs_litellm_range": [min(ratios), max(ratios)],
+            measure: round(statistics.median(us[measure] for us, _ in turns), 2),
+            f"litellm_{measure}": round(statistics.median(them[measure] for _, them in turns), 2),
+        }
+    return figures
+
+
+async def _alone(ours: Target, seconds: float) -> dict:
+    trust = grpc.ssl_channel_credentials(ours.ca and ours.ca.read_bytes())
+    async with _client(ours) as http, grpc.aio.secure_channel(ours.grpc, trust) as channel:
+        stub, metadata = a2a_pb2_grpc.A2AServiceStub(channel), [(k.lower(), v) for k, v in ours.headers.items()]
+
+        async def over_grpc(_: object = None) -> None:
+            message = Message(message_id=next(_ids), role=Role.ROLE_USER, parts=[Part(text=TEXT)])
+            answer = await stub.SendMessage(SendMessageRequest(tenant="echo", message=message), metadata=metadata)
+            if answer.task.artifacts[0].parts[0].text != TEXT:
+                raise RuntimeError(f"gRPC answered {answer}")
+
+        senders = {
+            "jsonrpc": _sender(http, ours.url, "SendMessage"),
+            "jsonrpc_0_3": _sender(http, ours.url, "message/send"),
+            "http_json": _sender(http, ours.url, "/message:send"),
+            "grpc": over_grpc,
+            "stream_of_12_events": _sender(http, ours.url, "SendStreamingMessage"),
+        }
+        await _turn(senders["jsonrpc"], 0.5)
+        figures: dict = {}
+        for name, send in senders.items():
+            figures[name] = {key: round(value, 2) for key, value in (await _turn(send, seconds)).items()}
+        figures["one_megabyte_ms"] = round(await _median_ms(_sender(http, ours.url, "SendMessage", MEGABYTE)), 1)
+        hold, started = _sender(http, ours.url, "SendStreamingMessage", "hold"), time.perf_counter()
+        held = asyncio.gather(*(hold() for _ in range(OPEN_STREAMS)))
+        await asyncio.sleep(3)
+        beside = await _median_ms(senders["jsonrpc"])
+        await held
+        figures["open_streams"] = {
+            "count": OPEN_STREAMS,
+            "seconds_for_a_hold_of_5": round(time.perf_counter() - started, 2),
+            "median_ms_of_a_send_meanwhile": round(beside, 2),
+        }
+    return figures
+
+
+def _peak_mb(pid: int) -> float | None:
+    with suppress(OSError):
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        return round(int(status["VmHWM"].split()[0]) / 1024, 1)
+    return None
