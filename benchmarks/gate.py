@@ -19,7 +19,7 @@ from benchmarks import harness
 from broker import Agent, Broker
 
 SIZES = {"small": (10, 5, 1), "large": (1000, 500, 20)}
-MEGABYTE = ("Some ordinary words, e.g. report.pdf or https://docs.acme.example/a. " * 15_000)[:1_000_000]
+MEGABYTE = "Some ordinary words, e.g. report.pdf or https://docs.acme.example/a. " * 14_500
 ROWS = [{"id": number, "name": f"Customer {number}", "usd": number / 7} for number in range(16_000)]  # also 1 MB
 _numbers = itertools.count()
 

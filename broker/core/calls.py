@@ -51,7 +51,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
     call_id = asked_id = _call_id(chain, request, asked)
     if repeat := _repeat(chain, request, asked, call_id, read_secret):
         return repeat
-    signature = loops.signature(tool.name, asked.args)
+    signature = loops.signature(tool.name, asked.text)
     loops.check_call(chain, signature)
     # 4. An approver's edit takes the place of what was asked, and is checked from the start.
     current_labels = labels.current(chain)

@@ -53,8 +53,8 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
     furthest = Reach.TRUSTED
-    for text in _texts(value):
-        for link in _links(text):
+    for word in {word for text in _texts(value) for word in text.split()}:
+        for link in () if word.isalnum() else _links(word):
             furthest = max(furthest, _reach("url", link, trusted, named))
             if furthest is Reach.OTHER:
                 return furthest

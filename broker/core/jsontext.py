@@ -14,6 +14,10 @@ MAX_DEPTH = 64
 
 encode = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
+_decode_whole = msgspec.json.Decoder(
+    float_hook=lambda text: int(text[:-2]) if text.endswith(".0") else float(text)
+).decode
+_WHOLE_FLOAT = re.compile(rb"\.0(?![^,\]}])")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRING = re.compile(rb'"[^"]*"')
 _NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord('"'): 0}
@@ -46,14 +50,4 @@ def digest(data: bytes) -> str:
 def fingerprint(value: Any, text: bytes | None = None) -> str:
     """A digest under which 20 and 20.0 are the same. `text` saves encoding a value twice."""
     text = encode(value) if text is None else text
-    return digest(encode(_whole_numbers(value)) if b".0" in text else text)
-
-
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else value
-    if isinstance(value, dict):
-        return {name: _whole_numbers(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
-    return value
+    return digest(encode(_decode_whole(text)) if _WHOLE_FLOAT.search(text) else text)

@@ -5,7 +5,6 @@ paging and edit-then-test all go on. History belongs to an agent within a task: 
 """
 
 import re
-from typing import Any
 
 from broker.core import jsontext
 from broker.core.chain import Chain
@@ -14,11 +13,13 @@ from broker.core.reasons import Reason, Refusal
 
 WINDOW = 32
 _DIGEST_LENGTH = 10
+# A member whose value is there to be different.
 _FRESH_EACH_TIME = re.compile(
-    r"(x)?((req|request|correlation|trace|span|call|toolcall|clientrequest)(id|uuid|token)"
-    r"|idempotency(key|token|id)?|nonce|cachebust(er)?|attempt|retry|retrycount|timestamp)"
+    rb'"(?:x[_-])?(?:(?:req|(?:client[_-]?)?request|correlation|trace|span|(?:tool[_-]?)?call)[_-]?(?:id|uuid|token)'
+    rb'|idempotency[_-]?(?:key|token|id)?|nonce|cache[_-]?bust(?:er)?|attempt|retry(?:[_-]?count)?|timestamp)":'
+    rb'(?:"[^"]*+"|[^,}]*+)',
+    re.IGNORECASE,
 )
-_SEPARATORS = str.maketrans("", "", "_-")
 
 
 class History(Row, kw_only=True):
@@ -29,23 +30,12 @@ class History(Row, kw_only=True):
     warned: bool = False
 
 
-def signature(tool: str, args: dict[str, Any]) -> str:
-    """The same for calls that differ only in spacing, or in an argument that is there to be different."""
-    return jsontext.digest(jsontext.encode((tool, _essence(args))))[:_DIGEST_LENGTH]
-
-
-def _essence(value: Any) -> Any:
-    if isinstance(value, str):
-        return " ".join(value.split())
-    if isinstance(value, dict):
-        return {
-            name: _essence(item)
-            for name, item in value.items()
-            if not _FRESH_EACH_TIME.fullmatch(name.lower().translate(_SEPARATORS))
-        }
-    if isinstance(value, list):
-        return [_essence(item) for item in value]
-    return value
+def signature(tool: str, args: bytes) -> str:
+    """The same for canonical JSON that differs only in spacing, or in an argument that is there to be different."""
+    essence = _FRESH_EACH_TIME.sub(b"", args).replace(b" ", b"")
+    for spacing in (rb"\n", rb"\r", rb"\t"):
+        essence = essence.replace(spacing, b"")
+    return jsontext.digest(tool.encode() + essence)[:_DIGEST_LENGTH]
 
 
 def check_call(chain: Chain, call_signature: str) -> None:
