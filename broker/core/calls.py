@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from broker.core import approvals, budget, jsontext, labels, loops, proposals, rates, tallies
+from broker.core import approvals, budget, labels, loops, proposals, rates, tallies
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
 from broker.core.policy import Secret, Tier, Tool
@@ -75,7 +75,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
         tool=tool.name,
         fingerprint=asked.fingerprint,
         ran_as="" if proposal is asked else proposal.fingerprint,
-        argument_digests=argument_digests(chain, proposal.args),
+        argument_digests=proposal.argument_digests,
         loop_signature=signature,
         totals=assessment.amounts,
         run=earlier.run + 1 if earlier else 1,
@@ -102,11 +102,6 @@ def ask_ahead(chain: Chain, request: CallRequest) -> None:
     approval = approvals.standing(chain, proposal.fingerprint, current_labels, proposal.tool.approval)
     if approval is None or approval.state == "pending":
         approvals.require(chain, proposals.assess(chain, proposal, current_labels).question, current_labels, approval)
-
-
-def argument_digests(chain: Chain, args: dict[str, Any]) -> list[str]:
-    """Enough to check a claim about the call later, without keeping its arguments."""
-    return [jsontext.fingerprint((chain.task.salt, *argument))[:16] for argument in args.items()]
 
 
 def _runs_each_time(tool: Tool) -> bool:

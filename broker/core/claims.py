@@ -6,9 +6,9 @@ from typing import Any, Literal
 import msgspec
 
 from broker.core import breaker, jsontext, outcomes
-from broker.core.calls import argument_digests
 from broker.core.chain import Chain
 from broker.core.policy import Tier
+from broker.core.proposals import argument_digests
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import masked

@@ -47,7 +47,7 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def fingerprint(value: Any, text: bytes | None = None) -> str:
-    """A digest under which 20 and 20.0 are the same. `text` saves encoding a value twice."""
-    text = encode(value) if text is None else text
+def fingerprint(value: Any) -> str:
+    """A digest under which 20 and 20.0 are the same."""
+    text = encode(value)
     return digest(encode(_decode_whole(text)) if _WHOLE_FLOAT.search(text) else text)

@@ -12,6 +12,7 @@ from broker.core.ledger import Row
 from broker.core.reasons import Reason, Refusal
 
 WINDOW = 32
+SEARCHED_BYTES = 256 * 1024
 _DIGEST_LENGTH = 10
 # A member whose value is there to be different.
 _FRESH_EACH_TIME = re.compile(
@@ -32,6 +33,8 @@ class History(Row, kw_only=True):
 
 def signature(tool: str, args: bytes) -> str:
     """The same for canonical JSON that differs only in spacing, or in an argument that is there to be different."""
+    if len(args) > SEARCHED_BYTES:  # no model writes this much, again and again, with small changes
+        return jsontext.digest(tool.encode() + args)[:_DIGEST_LENGTH]
     essence = _FRESH_EACH_TIME.sub(b"", args).replace(b" ", b"")
     for spacing in (rb"\n", rb"\r", rb"\t"):
         essence = essence.replace(spacing, b"")

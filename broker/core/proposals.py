@@ -24,6 +24,7 @@ class Proposal(msgspec.Struct):
     text: bytes
     fingerprint: str
     as_written: dict[str, Any] = {}  # a query, before it was rewritten
+    argument_digests: list[str] = []
 
 
 class Assessment(msgspec.Struct):
@@ -54,7 +55,14 @@ def propose(chain: Chain, tool: str, args: dict[str, Any]) -> Proposal:
         raise Refusal(Reason.CHANNEL_NOT_ALLOWED, f"{tool} is for these channels only: {sorted(definition.channels)}")
     text = jsontext.encode(checked)
     as_written = {definition.sql.argument: args.get(definition.sql.argument)} if definition.sql else {}
-    return Proposal(definition, checked, text, f"{tool}:{jsontext.fingerprint(checked, text)}", as_written)
+    digests = argument_digests(chain, checked)
+    fingerprint = f"{tool}:{jsontext.digest(''.join(digests).encode())}"
+    return Proposal(definition, checked, text, fingerprint, as_written, digests)
+
+
+def argument_digests(chain: Chain, args: dict[str, Any]) -> list[str]:
+    """Enough to check a claim about the call later, without keeping its arguments."""
+    return sorted(jsontext.fingerprint((chain.task.salt, *argument))[:24] for argument in args.items())
 
 
 def rate_key(chain: Chain, tool: str) -> str:
