@@ -23,8 +23,9 @@ Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 def edges(service: Service) -> dict[str, Edge]:
     """By the prefix of the paths that each serves. The first that matches wins."""
     from broker.a2a import http as a2a
+    from broker.mcp import edge as mcp
 
-    return {a2a.PREFIX: a2a.edge, "/healthz": _health}
+    return {a2a.PREFIX: a2a.edge, mcp.PATH: mcp.gateway, mcp.METADATA_PATH: mcp.metadata, "/healthz": _health}
 
 
 def client_certificate(scope: Scope) -> bytes | None:

@@ -1,5 +1,6 @@
 """The `broker card` commands that work on the registry."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
@@ -75,9 +76,7 @@ def _review(card: pb.Card, as_json: bool) -> None:
             f"endpoint: {card.endpoint} ({card.binding} {card.version})",
             f"signed by: {card.key or 'NOBODY that the policy enrolls, so your approval is all that vouches for it'}",
         ]
-    for change in card.changes:
-        lines += [] if change.kind == "added" else [f"- {change.path}: {change.before_json}"]
-        lines += [] if change.kind == "removed" else [f"+ {change.path}: {change.after_json}"]
+    lines += change_lines(card.changes)
     lines += [f"odd: {oddity}" for oddity in card.oddities]
     if card.fault:
         lines.append(f"fault: {card.fault}")
@@ -86,6 +85,14 @@ def _review(card: pb.Card, as_json: bool) -> None:
     _print(card, as_json, lines)
     if card.fault:
         raise typer.Exit(1)
+
+
+def change_lines(changes: Iterable[pb.Card.Change]) -> Iterator[str]:
+    for change in changes:
+        if change.kind != "added":
+            yield f"- {change.path}: {change.before_json}"
+        if change.kind != "removed":
+            yield f"+ {change.path}: {change.after_json}"
 
 
 def _print(card: pb.Card, as_json: bool, lines: list[str]) -> None:

@@ -52,7 +52,7 @@ def session(
         elif name:  # whoever holds the folder could issue this token anyway
             person = Person(name, tuple(sorted(roles or ())), in_tenant)
         else:
-            person = Person(f"local:{_login()}", (), in_tenant, owns_folder=True)
+            person = Person(f"local:{login()}", (), in_tenant, owns_folder=True)
         yield Admin(InProcess(engine, person), ANSWER_SECONDS)
 
 
@@ -90,7 +90,7 @@ def plain(message: Message) -> dict[str, Any]:
     return fields
 
 
-def _login() -> str:
+def login() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

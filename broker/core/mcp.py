@@ -44,3 +44,18 @@ class Served(msgspec.Struct, frozen=True):
 class Sandboxed(msgspec.Struct, frozen=True):
     runs: Literal["python", "command"]
     settings: SandboxSettings
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    """One definition as a server gave it, or why it cannot be approved."""
+
+    document: bytes = b""
+    hash: str = ""
+    fault: str = ""
+
+
+class Listing(msgspec.Struct, frozen=True):
+    sightings: dict[tuple[str, str], Sighting] = {}  # by kind and name, for what the policy names
+    tools: list[str] = []  # the names of all
+    version: str = ""
+    revision: str = ""  # of the protocol

@@ -19,3 +19,8 @@ def require_duty(policy: Policy, person: Person, duty: Duty, tenant: str, missin
     """`missing` is what would be said if the thing did not exist, which is all that another tenant learns."""
     if tenant_scope(policy, person, duty) not in (None, tenant):
         raise Refusal(Reason.NOT_FOUND, missing)
+
+
+def require_all_tenants(policy: Policy, person: Person, shared: str) -> None:
+    if tenant_scope(policy, person, "operator") is not None:
+        raise Refusal(Reason.FORBIDDEN, f"{shared} serves every tenant, so this needs an operator with `all_tenants`")

@@ -73,13 +73,18 @@ def observe_invalid(ledger: Ledger, kind: str, name: str, cause: str, detail: st
     return pin
 
 
-def approve(ledger: Ledger, kind: str, name: str, reviewed_hash: str, operator: str) -> Pin:
+def approvable(ledger: Ledger, kind: str, name: str, reviewed_hash: str) -> Pin:
     """Naming the hash means that a change made after the review cannot ride in on the approval."""
     pin = _known(ledger, kind, name)
     if not pin.seen_hash:
         raise Refusal(Reason.INVALID_CARD, f"the {kind} of {name} cannot be approved: {pin.fault}")
     if reviewed_hash.strip().lower() != pin.seen_hash:
         raise Refusal(Reason.CARD_NOT_APPROVED, f"{name} does not serve a {kind} with that hash now; review it again")
+    return pin
+
+
+def approve(ledger: Ledger, kind: str, name: str, reviewed_hash: str, operator: str) -> Pin:
+    pin = approvable(ledger, kind, name, reviewed_hash)
     if pin.status != "approved":
         facts = {"name": name, "hash": pin.seen_hash, "replaces": pin.approved_hash, "by": operator}
         ledger.record_system(f"{kind}_approved", facts)

@@ -32,7 +32,8 @@ _MAX_NAMES = 10_000
 class Schema:
     """A compiled schema. Raises ValueError if it is not a valid one."""
 
-    def __init__(self, source: JsonSchema) -> None:
+    def __init__(self, source: JsonSchema, *, closed: bool = True) -> None:
+        """Without `closed`, it means just what the standard says: for what someone else promises to return."""
         import jsonschema_rs
 
         self._source = source
@@ -42,7 +43,9 @@ class Schema:
         self._invalid = jsonschema_rs.ValidationError
         try:
             self._validator = jsonschema_rs.Draft202012Validator(
-                closer.closed(), validate_formats=True, pattern_options=jsonschema_rs.RegexOptions()
+                closer.copied("whole" if closed else "condition"),
+                validate_formats=closed,
+                pattern_options=jsonschema_rs.RegexOptions(),
             )
         except jsonschema_rs.ValidationError as error:
             place = ".".join(map(str, error.instance_path))
@@ -195,8 +198,8 @@ class _Closer:
         self._definitions: dict[str, Any] = {}
         self.recursive = False
 
-    def closed(self) -> JsonSchema:
-        return {**self._copy(self._root, "whole"), "$defs": self._definitions}
+    def copied(self, role: str) -> JsonSchema:
+        return {**self._copy(self._root, role), "$defs": self._definitions}
 
     def _copy(self, node: Any, role: str) -> Any:
         if not isinstance(node, dict):

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from broker.core.jsontext import MAX_BYTES
 from broker.core.limits import ArgumentLimits, Limit
-from broker.core.policy import ApprovalRule, Label, Rule, Tier, Tool
+from broker.core.policy import MINUTE_MS, ApprovalRule, Label, Rule, Tier, Tool
 from broker.core.rulebook import FACTS
 from broker.files import DurationMs, Fault, RateField, unknown
 from broker.policy.arguments import ArgumentsModel, LimitModel, build_limits
@@ -135,6 +135,13 @@ class ToolModel(Section):
                 raise Fault(("inject", name), "only a top-level argument can be injected")
         return self
 
+    def _run_limits(self) -> dict[str, Any]:
+        limits = given(self, "max_result_bytes", timeout_ms="timeout")
+        if self.sandbox:  # it stops the code itself, and should have time to say so
+            time_ms = self.sandbox.build(self.timeout).settings.time_ms
+            return {"max_result_bytes": MAX_BYTES, **limits, "timeout_ms": time_ms + MINUTE_MS}
+        return {"timeout_ms": MINUTE_MS, **limits} if self.mcp else limits
+
     def build(self, name: str) -> Tool:
         sandbox, schema = self.sandbox, self.schema_
         if sandbox and schema is None:
@@ -155,7 +162,7 @@ class ToolModel(Section):
             approval=self.approval.build() if self.approval else ApprovalRule(),
             secret=self.secret.build() if self.secret else None,
             **given(self, "inject", "destinations", "shared", "max_calls", "rate", "channels", "redact", "result"),
-            **given(self, "max_result_bytes", max_total_micros="max_total", timeout_ms="timeout"),
+            **given(self, max_total_micros="max_total") | self._run_limits(),
         )
 
 

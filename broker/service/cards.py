@@ -1,6 +1,7 @@
 """The Registry service. Each method is the RPC of the same name in protos/."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 
 from broker import wire
@@ -8,7 +9,7 @@ from broker.core import jsontext, pins, remote_reports, remote_requests
 from broker.core.authority import Authority
 from broker.core.documents import differences
 from broker.core.ledger import Ledger
-from broker.core.people import tenant_scope
+from broker.core.people import require_all_tenants, tenant_scope
 from broker.core.policy import Policy
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
@@ -64,8 +65,7 @@ class RegistryApi:
 
 
 def _operated(policy: Policy, person: Person, name: str) -> Remote:
-    if tenant_scope(policy, person, "operator") is not None:
-        raise Refusal(Reason.FORBIDDEN, "a card serves every tenant, so this needs an operator with `all_tenants`")
+    require_all_tenants(policy, person, "a card")
     return _remote(policy, name)
 
 
@@ -93,10 +93,15 @@ def _view(ledger: Ledger, policy: Policy, name: str, *, in_full: bool = True) ->
         _describe(view, pin, policy, remote)
     if pin.seen and in_full:
         view.card_json = pin.seen
-        for change in differences(json.loads(pin.approved or "{}"), json.loads(pin.seen)):
-            before, after = jsontext.encode(change.before), jsontext.encode(change.after)
-            view.changes.add(path=change.path, kind=change.kind, before_json=before.decode(), after_json=after.decode())
+        view.changes.extend(pin_changes(pin))
     return view
+
+
+def pin_changes(pin: pins.Pin) -> Iterator[pb.Card.Change]:
+    """From the approved document to the one last seen."""
+    for change in differences(json.loads(pin.approved or "{}"), json.loads(pin.seen)):
+        before, after = jsontext.encode(change.before).decode(), jsontext.encode(change.after).decode()
+        yield pb.Card.Change(path=change.path, kind=change.kind, before_json=before, after_json=after)
 
 
 def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> None:

@@ -32,10 +32,11 @@ METHODS = {
 MEANT_FOR = {
     "workload": """Broker.StartTask Broker.Accept Broker.GetRules Broker.GetStatus Broker.Finish Broker.Delegate
         Broker.GetJob Broker.ReplyToJob Broker.CancelJob Broker.CheckClaim Broker.Admit Broker.Report
-        Broker.FollowApproval Broker.Reserve Broker.Settle""",
+        Broker.AskAhead Broker.FollowApproval Broker.Reserve Broker.Settle""",
     "approver": "Admin.ListApprovals Admin.GetApproval Admin.DecideApproval",
     "operator": """Admin.GetTask Admin.Revoke Admin.SettleCall Admin.ClearLabels Admin.ListBreakers Admin.ResetBreaker
-        Registry.FetchCard Registry.ListCards Registry.ApproveCard Registry.RevokeCard""",
+        Registry.FetchCard Registry.ListCards Registry.ApproveCard Registry.RevokeCard
+        Mcp.ListServers Mcp.ApproveDefinitions Mcp.RevokeDefinitions""",
     "auditor": "Audit.GetTrace Audit.GetDocument",
 }
 PEOPLE = {"approver": "manager", "auditor": "finance", "operator": "admin", "nobody in particular": "employee"}

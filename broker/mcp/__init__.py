@@ -1,0 +1,1 @@
+"""The gate in front of MCP servers. Everything here needs the `mcp` extra."""

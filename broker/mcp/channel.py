@@ -1,0 +1,97 @@
+"""What the SDK's client session sends through. The SDK's own transports bound no read and check no address."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from mcp import MCPError
+from mcp.shared.dispatcher import CallOptions
+from mcp.types import METHOD_NOT_FOUND
+
+from broker.core import jsontext
+from broker.outbound.guard import OutboundError
+
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+
+Json = dict[str, Any]
+
+
+class _Error(msgspec.Struct):
+    code: int
+    message: str = ""
+    data: Any = None
+
+
+class Message(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    result: Json | None = None
+    error: _Error | None = None
+
+
+_decode = msgspec.json.Decoder(Message).decode
+encode = msgspec.json.Encoder().encode  # keeps the order of members, unlike `jsontext.encode`
+
+
+def parse(data: bytes) -> Message:
+    if jsontext.too_deep(data):
+        raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")
+    try:
+        return _decode(data)
+    except ValueError:
+        raise OutboundError("the answer is not a JSON-RPC message") from None
+
+
+def cancellation(request: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request["id"]}}
+
+
+class Channel(ABC):
+    """Raises MCPError for what the server answered, and OutboundError for a failure to get an answer."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.is_open = True
+        self._on_change = on_change
+        self._ids = itertools.count(1)
+
+    async def send_raw_request(
+        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
+    ) -> Json:
+        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params or {}}
+        answer = await self._exchange(request, (opts or {}).get("headers", {}))
+        if answer.error:
+            raise MCPError(answer.error.code, answer.error.message, answer.error.data)
+        if answer.result is None:
+            raise OutboundError("the answer has neither a result nor an error")
+        return answer.result
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None) -> None:
+        await self._send({"jsonrpc": "2.0", "method": method, "params": params or {}}, (opts or {}).get("headers", {}))
+
+    async def _hear(self, message: Message, headers: Mapping[str, str]) -> None:
+        """A server's own message. It may ask for nothing: no sampling, no roots, no elicitation."""
+        if message.id is not None:
+            refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "The gateway does not serve this."}}
+            reply = {"result": {}} if message.method == "ping" else refusal
+            await self._send({"jsonrpc": "2.0", "id": message.id, **reply}, headers)
+        elif message.method in ("notifications/tools/list_changed", "notifications/prompts/list_changed"):
+            self._on_change()
+
+    @abstractmethod
+    async def _exchange(self, request: Json, headers: Mapping[str, str]) -> Message: ...
+
+    @abstractmethod
+    async def _send(self, message: Json, headers: Mapping[str, str]) -> None: ...
+
+    @abstractmethod
+    async def listen(self, version: str) -> None:
+        """Hear what a server of a revision before 2026 says between requests."""
+
+    @abstractmethod
+    async def secrets(self) -> list[str]:
+        """What the server was given to prove itself with, and must not hand to a model."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,96 @@
+"""MCP on standard input and output, for desktop and coding clients: a broker of their own, or a way to a shared one."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+from mcp import types
+from mcp.server.stdio import stdio_server
+from pydantic import BaseModel, ValidationError
+
+from broker.core.mcp import Server
+from broker.core.reasons import Reason, Refusal
+from broker.core.remote import Credential, Egress, Secret
+from broker.errors import InputError
+from broker.files import unknown
+from broker.gate.credentials import Credentials
+from broker.mcp import front
+from broker.mcp.channel import Json
+from broker.mcp.gateway import CALL_ID_KEY, Gateway
+from broker.mcp.upstream import Connection, Upstream, describe, log, plain
+from broker.outbound.credentials import read_secret
+from broker.outbound.guard import OutboundError
+from broker.protocol.extension import USER_HEADER
+from broker.service.runtime import Service
+from broker.service.standing import Caller
+from broker.workspace import Workspace
+
+_ANYWHERE = ("0.0.0.0/0", "::/0")  # the user typed this address
+_LONGEST_CALL_S = 24 * 3600  # the broker has the real time-outs
+
+
+async def serve(source: AbstractAsyncContextManager[front.Answer]) -> None:
+    """Until the client closes our input."""
+    async with source as answer, stdio_server() as (reading, writing):
+        server = front.server(answer)
+        await server.run(reading, writing, server.create_initialization_options())
+
+
+@asynccontextmanager
+async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) -> AsyncIterator[front.Answer]:
+    async with Service.running(workspace, workspace.policy_path) as service:
+        entries = {name: each for name, each in service.policy.agents.items() if each.entry}
+        if not agent and len(entries) != 1:
+            raise InputError("give --agent: the policy does not have exactly one entry agent")
+        if (agent := agent or next(iter(entries))) not in entries:
+            raise InputError(unknown("entry agent", agent, entries))
+        if not (user_token or entries[agent].acts_as):
+            raise InputError(f"{agent} has no `acts_as` in the policy, so it needs --user-token-file")
+
+        async def answer(context: front.Context, params: Json) -> Json:
+            try:
+                token = read_secret(user_token, Path()) if user_token else ""
+            except OutboundError as error:
+                raise Refusal(Reason.INVALID_USER, str(error)) from None
+            return await front.answer_from(gateway, Caller(agent, user_token=token), context.method, params)
+
+        async with Gateway.running(service) as gateway:
+            yield answer
+
+
+@asynccontextmanager
+async def relayed(url: str, credentials: Credentials, user_token: Secret | None) -> AsyncIterator[front.Answer]:
+    credential = Credential(
+        bearer=Secret(file=str(credentials.token_path)) if credentials.token_path else None,
+        api_key=user_token,
+        api_key_header=USER_HEADER,
+        certificate_file=str(credentials.certificate_path or ""),
+        key_file=str(credentials.key_path or ""),
+    )
+    egress = Egress(True, _ANYWHERE, str(credentials.ca_path or ""))
+    broker = Upstream(Server(name="broker", url=url, credential=credential, egress=egress), Path())
+
+    async def answer(context: front.Context, params: Json) -> Json:
+        meta = {key: value for key, value in (params.get("_meta") or {}).items() if key in (CALL_ID_KEY, "traceparent")}
+        request = types.client_request_adapter.validate_python(
+            {"method": context.method, "params": params | {"_meta": meta}}
+        )
+
+        async def forward(connection: Connection) -> Json:
+            result = plain(await connection.session.send_request(request, _AnyResult))
+            return {key: value for key, value in result.items() if key != "_meta"}
+
+        try:
+            return await broker.ask(forward, _LONGEST_CALL_S)
+        except (OutboundError, ValidationError, TimeoutError) as error:
+            log.warning("%s: %s", url, describe(error))
+            raise Refusal(Reason.UNAVAILABLE, hint=f"The broker did not answer: {describe(error)}.") from None
+
+    try:
+        yield answer
+    finally:
+        await broker.close()
+
+
+class _AnyResult(BaseModel, extra="allow"):
+    """The session has already checked it against the protocol."""

@@ -1,0 +1,226 @@
+"""The official client, the gateway over TLS, and one server each over stdio and HTTP."""
+
+import json
+import os
+
+import pytest
+from mcp import MCPError
+
+from tests.mcp_gateway.support import DESK, Gated, data, desk_over_http, error_of, names, policy, refusal
+from tests.support.fleet import cli, echo, merged, refused
+
+SECRETS = {"DESK_KEY": "desk-key-0123", "WEB_TOKEN": "web-token-4567", "OTHER_KEY": "other-key-89"}
+TOOLS = {
+    "echo": {"mcp": "desk", "args": {"text": {"max_length": 10}}},
+    "note": {"mcp": "desk", "tier": "write", "inject": {"author": "user.id"}},
+    "note_again": {"mcp": {"server": "desk", "tool": "note"}, "tier": "write", "repeatable": True},
+    "erase": {"mcp": "desk", "tier": "destructive", "args": {"text": {}}},
+    "mail": {"mcp": "desk", "tier": "external", "args": {"text": {}}},
+    "inspect": {"mcp": "desk"},
+    "misbehave": {"mcp": "desk"},
+    "misbehave_with_effect": {"mcp": {"server": "desk", "tool": "misbehave"}, "tier": "write"},
+    "reply": {"mcp": "desk", "redact": ["card"]},
+    "count": {"mcp": "desk"},
+    "web_echo": {"mcp": {"server": "web", "tool": "echo"}},
+    "web_inspect": {"mcp": {"server": "web", "tool": "inspect"}},
+    "local": {},
+}
+
+
+@pytest.fixture(scope="module")
+def gated(tmp_path_factory):
+    with desk_over_http() as port:
+        servers = {
+            "desk": {"command": DESK, "env": {"MODE": "test"}, "secrets": {"KEY": {"env": "DESK_KEY"}}},
+            "web": {
+                "url": f"http://127.0.0.1:{port}/mcp",
+                "allow_loopback": True,
+                "credential": {"bearer_env": "WEB_TOKEN"},
+            },
+        }
+        more = {
+            "breaker": {"failures": 3},
+            "roles": {
+                "guest": {"tools": ["echo"], "agents": ["assistant"]},
+                "staff": {"agents": ["assistant", "helper"]},
+            },
+            "agents": {"assistant": {"delegates_to": ["helper"]}, "helper": {"tools": ["echo", "note", "local"]}},
+        }
+        with Gated(
+            tmp_path_factory.mktemp("calls"), merged(policy(servers, TOOLS), more), os.environ | SECRETS
+        ) as gated:
+            gated.approve("desk", "web")
+            yield gated
+
+
+async def runs(client, tool):
+    return data(await client.call_tool("inspect"))["runs"].get(tool, 0)
+
+
+@pytest.mark.parametrize(
+    ("mode", "revision"), [("auto", "2026-07-28"), ("legacy", "2025-11-25"), ("legacy", "2025-06-18")]
+)
+async def test_each_revision_lists_calls_and_is_told_to_wait_for_a_person(gated, mode, revision, monkeypatch):
+    monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", revision)
+    async with gated.client(mode) as client:
+        assert client.session.protocol_version == revision
+        assert await names(client) == TOOLS.keys() - {"local"}
+        assert data(await client.call_tool("echo", {"text": "hi"})) == {"text": "hi"}
+        # The server refuses this one unless the argument is also in a header.
+        assert data(await client.call_tool("web_echo", {"region": "Zürich"})) == {"region": "Zürich"}
+        before = await runs(client, "erase")
+        pending = refusal(await client.call_tool("erase", {"text": "a"}))
+        assert (pending["error"], await runs(client, "erase")) == ("approval_required", before)
+        gated.manager.approve(pending["approval_id"])
+        assert data(await client.call_tool("erase", {"text": "a"})) == {"text": "a"}
+
+
+async def test_a_caller_sees_and_calls_only_what_its_grant_allows(gated):
+    async with gated.client(roles=["guest"]) as client:
+        listed = await client.list_tools()
+        assert ([tool.name for tool in listed.tools], listed.cache_scope) == (["echo"], "private")
+        for tool in ("inspect", "unlisted", "local", "nothing"):
+            assert refusal(await client.call_tool(tool)) == {"error": "tool_not_allowed"}
+
+
+async def test_hints_come_from_the_policy_and_injected_arguments_from_the_grant(gated):
+    async with gated.client(user="alice") as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert (tools["erase"].annotations.read_only_hint, tools["erase"].annotations.destructive_hint) == (False, True)
+        assert list(tools["note"].input_schema["properties"]) == ["text"]
+        assert data(await client.call_tool("note", {"text": "a"})) == {"text": "a", "author": "alice"}
+        assert await error_of(client, "note", text="a", author="bob") == "argument_not_allowed"
+
+
+async def test_arguments_meet_the_policy_and_the_servers_own_schema(gated):
+    async with gated.client() as client:
+        before = await runs(client, "echo")
+        assert await error_of(client, "echo", text="far too long a text") == "argument_not_allowed"
+        assert await error_of(client, "echo", text="a", region=5) == "invalid_arguments"
+        assert await error_of(client, "echo", text="a", unknown=1) == "invalid_arguments"
+        assert await error_of(client, "echo", text=json.loads("[" * 100 + "]" * 100)) == "too_large"
+        assert await runs(client, "echo") == before
+
+
+async def test_an_approvers_edit_is_what_runs_if_the_server_could_take_it(gated):
+    async with gated.client() as client:
+        gated.manager.edit(refusal(await client.call_tool("erase", {"text": "all"}))["approval_id"], {"text": "one"})
+        assert data(await client.call_tool("erase", {"text": "all"})) == {"text": "one"}
+        gated.manager.edit(refusal(await client.call_tool("erase", {"text": "b"}))["approval_id"], {"text": 5})
+        assert await error_of(client, "erase", text="b") == "invalid_arguments"
+
+
+async def test_a_result_is_untrusted_so_the_next_way_out_asks(gated):
+    async with gated.client() as client:
+        assert data(await client.call_tool("mail", {"text": "first"}))
+        assert await error_of(client, "mail", text="second") == "approval_required"
+
+
+async def test_a_grant_has_one_budget_and_one_trace_through_gate_and_gateway(gated):
+    root = gated.start(["staff"], agent="assistant")
+    job, gate = gated.child(root, "helper", tools=["echo", "local"], budget={"tool_calls": 2})
+    gate.call("local", {}, echo)
+    async with gated.client(agent="helper", Broker_Grant=job.grant) as client:
+        assert await names(client) == {"echo"}
+        assert data(await client.call_tool("echo", {"text": "a"}))
+        assert await error_of(client, "echo", text="b") == "budget_exceeded"
+    with refused("budget_exceeded"):
+        gate.call("local", {}, echo)
+    assert root.status().labels == {"untrusted"}
+    async with gated.client(Broker_Grant=job.grant) as thief:
+        assert await error_of(thief, "echo", text="a") == "wrong_holder"
+    async with gated.client(Broker_Grant=root.grant) as client:
+        assert data(await client.call_tool("web_inspect"))["meta"]["traceparent"].split("-")[1] == root.trace_id
+    shown = cli("audit", "show", root.trace_id, "--dir", gated.folder, "--json").stdout
+    assert '"server": "desk"' in shown and "result_bytes" in shown
+
+
+async def test_a_side_effect_happens_once_unless_it_is_repeatable_or_has_a_new_id(gated):
+    async with gated.client() as client:
+        before = await runs(client, "note")
+        first, second = [await client.call_tool("note", {"text": "pay"}) for _ in range(2)]
+        assert (data(second), await runs(client, "note")) == (data(first), before + 1)
+        assert "was not made again" in second.content[0].text
+        for call_id in ("a", "b", "b"):
+            await client.call_tool("note", {"text": "pay"}, meta={"a2a-trust-broker/callId": call_id})
+        for _ in range(2):
+            await client.call_tool("note_again", {"text": "pay"})
+        assert await runs(client, "note") == before + 5
+
+
+async def test_a_stdio_server_gets_only_its_own_secrets_and_cannot_show_them(gated):
+    async with gated.client() as client:
+        seen = data(await client.call_tool("inspect"))
+    assert (seen["env"]["MODE"], seen["env"]["KEY"], seen["folder"]) == ("test", "[redacted]", [])
+    assert not SECRETS.keys() & seen["env"].keys()
+
+
+async def test_an_http_server_gets_its_own_token_and_none_of_the_callers(gated):
+    async with gated.client(Cookie="a=b") as client:
+        result = await client.call_tool("web_inspect", meta={"private": "x"})
+    seen = data(result)
+    assert seen["headers"]["authorization"] == "Bearer [redacted]"
+    assert not {"broker-user-token", "broker-grant", "cookie"} & seen["headers"].keys()
+    assert "private" not in seen["meta"] and seen["meta"]["io.modelcontextprotocol/clientCapabilities"] == {}
+    assert "desk" not in json.dumps(result.meta)
+
+
+async def test_results_are_validated_capped_and_redacted(gated):
+    text = {"type": "text", "text": '{"card": "4111-1111", "n": 1}', "_meta": {"ui": "x"}}
+    async with gated.client(tenant="results") as client:
+        result = await client.call_tool("reply", {"result": {"content": [text], "structuredContent": {"card": 7}}})
+        assert (data(result), result.structured_content) == ({"card": "[redacted]", "n": 1}, {"card": "[redacted]"})
+        assert result.content[0].meta is None
+        fits = {"content": [], "structuredContent": {"n": 1, "more": 2}}
+        assert (await client.call_tool("count", {"result": fits})).structured_content == {"n": 1, "more": 2}
+        assert await error_of(client, "count", result=fits | {"structuredContent": {"n": "1"}}) == "invalid_result"
+        assert await error_of(client, "count", result={"content": []}) == "invalid_result"
+        assert await error_of(client, "misbehave", how="flood") == "invalid_result"
+        assert await error_of(client, "echo", text="a") == "breaker_open"
+
+
+async def test_a_servers_own_errors_reach_the_model_and_leave_its_breaker_closed(gated):
+    async with gated.client() as client:
+        for _ in range(4):
+            result = await client.call_tool("misbehave", {"how": "error"})
+            assert (result.is_error, result.content[0].text) == (True, "no such customer")
+        await client.call_tool("misbehave_with_effect", {"how": "error"})
+        assert await error_of(client, "misbehave_with_effect", how="error") == "outcome_unknown"
+
+
+async def test_sampling_and_roots_are_refused_and_a_bare_retry_is_followed(gated):
+    async with gated.client() as client:
+        assert await error_of(client, "misbehave", how="sample") == "input_required"
+        assert data(await client.call_tool("misbehave", {"how": "ask again"})) == "half done"
+
+
+async def test_resources_and_prompts_are_off(gated):
+    async with gated.client() as client:
+        assert ((await client.list_resources()).resources, (await client.list_prompts()).prompts) == ([], [])
+        with pytest.raises(MCPError, match="tool_not_allowed"):
+            await client.read_resource("file:///a")
+        with pytest.raises(MCPError, match="tool_not_allowed"):
+            await client.get_prompt("echo")
+
+
+async def test_only_a_token_for_this_broker_gets_in(gated):
+    issuer = gated.workspace.issuer
+    for authorization in (
+        "",
+        "Bearer x",
+        f"Bearer {gated.user('alice')}",
+        f"Bearer {issuer.person_token('a', [], '42')}",
+    ):
+        async with gated.http(Authorization=authorization) as http:
+            answer = await http.post(gated.url, json={})
+            assert answer.status_code == 401
+            metadata = await http.get(answer.headers["www-authenticate"].split('"')[1])
+            assert metadata.json()["resource"] == gated.url
+    async with gated.http(Origin="https://page.example") as http:
+        assert (await http.post(gated.url, json={})).status_code == 403
+
+
+async def test_an_older_client_is_judged_by_its_body_and_not_its_headers(gated):
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "inspect"}}
+    async with gated.http(roles=["guest"], Mcp_Name="echo", Mcp_Protocol_Version="2025-06-18") as http:
+        assert "tool_not_allowed" in (await http.post(gated.url, json=body)).text
