@@ -13,6 +13,9 @@ from broker.audit.tree import Tree, build_tree
 from broker.core.records import Entry, Kind, decode_record
 from broker.v1 import audit_pb2 as pb
 
+END = 2**62
+"""As a cursor, the log's end just now."""
+
 
 class Page(NamedTuple):
     entries: list[Entry]
@@ -49,8 +52,9 @@ class Audit:
         answer = await self._rpc("Audit.Count", pb.CountRequest(filter=_filter(wanted), topic=topic))
         return dict(sorted(answer.counts.items(), key=lambda item: (-item[1], item[0])))
 
-    async def checkpoint(self, earlier_size: int = 0) -> pb.Checkpoint:
-        latest: pb.Checkpoint = await self._rpc("Audit.GetCheckpoint", pb.CheckpointRequest(earlier_size=earlier_size))
+    async def checkpoint(self, earlier_size: int = 0, later_size: int = 0) -> pb.Checkpoint:
+        request = pb.CheckpointRequest(earlier_size=earlier_size, later_size=later_size)
+        latest: pb.Checkpoint = await self._rpc("Audit.GetCheckpoint", request)
         return latest
 
     async def public_key(self) -> str:

@@ -10,7 +10,7 @@ from broker.core.policy import Policy
 from broker.core.records import Entry, Record
 from broker.policy import policy_from_document
 
-_parsed_policy = lru_cache(maxsize=16)(policy_from_document)
+parsed_policy = lru_cache(maxsize=16)(policy_from_document)
 
 
 class Trace(msgspec.Struct):
@@ -19,7 +19,7 @@ class Trace(msgspec.Struct):
     documents: dict[str, bytes]  # the policies and permissions that the records name, by digest
 
     def policy(self, digest: str) -> Policy:
-        return _parsed_policy(self.documents[digest])
+        return parsed_policy(self.documents[digest])
 
     def permissions(self, digest: str) -> Permissions:
         return Permissions.decode(self.documents[digest])

@@ -71,7 +71,7 @@ class AuditApi:
             end = log.head().position
             after, before = (cursor, end + 1) if forwards else (0, cursor or end + 1)
             found, more = log.search(wanted, after, before, limit, oldest_first=forwards)
-            reached = found[-1].position if more else max(end, cursor) if forwards else 1
+            reached = found[-1].position if more else end if forwards else 1
             return pb.Records(records=proofs.messages(log, found), more=more, cursor=reached)
 
         give_up_at = time.monotonic() + forwards * min(request.wait_ms, MAX_WAIT_MS) / 1000
@@ -94,7 +94,8 @@ class AuditApi:
     async def get_checkpoint(self, person: Person, request: pb.CheckpointRequest) -> pb.Checkpoint:
         self._scope(person)
         head = await self._sealer.seal()
-        proof = await self._sealer.read(lambda log: TiledTree(head.size, log.tile).consistency(request.earlier_size))
+        size = min(request.later_size or head.size, head.size)
+        proof = await self._sealer.read(lambda log: TiledTree(size, log.tile).consistency(request.earlier_size))
         keys = map(str, public_keys(self._service.workspace))
         return pb.Checkpoint(note=head.checkpoint, proof=proof, public_keys=keys)
 

@@ -78,7 +78,7 @@ class Log:
         for row in sealed:
             times.setdefault(row[0] // PERIOD, []).append(row[1])
         for number, moments in times.items():
-            moments += self._one("SELECT earliest, latest FROM periods WHERE number = ?", number)
+            moments += self.period(number)
         self._insert("sealed", sealed)
         self._insert(
             "periods",
@@ -151,8 +151,9 @@ class Log:
     def sealed(self, after: int, limit: int) -> Iterable[tuple[Any, ...]]:
         return self.sql.execute("SELECT * FROM sealed WHERE position > ? ORDER BY position LIMIT ?", (after, limit))
 
-    def periods(self) -> dict[int, tuple[int, int]]:
-        return {number: (earliest, latest) for number, earliest, latest in self.sql.execute("SELECT * FROM periods")}
+    def period(self, number: int) -> tuple[int, ...]:
+        """The earliest and the latest time in it, if it has any record."""
+        return tuple(self._one("SELECT earliest, latest FROM periods WHERE number = ?", number))
 
     def _where(self, wanted: Mapping[str, Any], after: int, before: int) -> tuple[str, list[Any]]:
         terms, values = [], []

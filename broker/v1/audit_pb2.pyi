@@ -113,10 +113,12 @@ class Counts(_message.Message):
     def __init__(self, counts: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class CheckpointRequest(_message.Message):
-    __slots__ = ("earlier_size",)
+    __slots__ = ("earlier_size", "later_size")
     EARLIER_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LATER_SIZE_FIELD_NUMBER: _ClassVar[int]
     earlier_size: int
-    def __init__(self, earlier_size: _Optional[int] = ...) -> None: ...
+    later_size: int
+    def __init__(self, earlier_size: _Optional[int] = ..., later_size: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("note", "proof", "public_keys")

@@ -54,7 +54,6 @@ def test_an_agents_text_cannot_forge_a_line(hub):
 
 def test_show_on_the_command_line(history):
     shown = cli("audit", "show", history.trace_id.upper(), "--dir", history.folder)
-    print(shown.stdout, shown.stderr)
     assert "REFUSED call issue_refund: argument_not_allowed" in shown.stdout
     as_json = json.loads(cli("audit", "show", history.trace_id, "--dir", history.folder, "--json").stdout)
     assert as_json["root"]["children"][0]["agent"] == "tickets"

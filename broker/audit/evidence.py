@@ -1,0 +1,131 @@
+"""Verifies an evidence file with nothing but a public key. Every value in the file is bound to a signature."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from broker.audit import evidence_file, merkle
+from broker.audit.evidence_file import Evidence, Precondition, Proven
+from broker.audit.notes import Checkpoint, PublicKey, Unproven, from_base64, open_checkpoint, open_note
+from broker.audit.replay import Replay, replay
+from broker.audit.report import Report, counted
+from broker.audit.trace import Trace, named_documents
+from broker.core import jsontext
+from broker.core.records import SYSTEM, Entry, Kind, decode_record, record_hash
+from broker.text import moment
+
+NEVER_PROVED = [
+    "Who the agents, the user and the approvers really were, and the times. These are the broker's word.",
+    "That the tools did what the agents reported, or nothing besides. Tokens and costs are self-reported.",
+    "Whatever spans tasks: rates, breakers, and labels from earlier in the conversation. Nor is loop detection replayed.",
+    "That the broker showed everybody the same log. `broker audit checkpoint --since` ties this file, and a witness's "
+    "checkpoint, to the log of today.",
+]
+SHOWN_NUMBERS = 20
+
+
+def verify(content: bytes, keys: Sequence[PublicKey]) -> Report:
+    """Raises InputError if the content is not JSON."""
+    try:
+        trace, checkpoint = authenticate(evidence_file.read(content), keys)
+    except Unproven as error:
+        return Report("failed", [str(error)])
+    first, result = trace.entries[0].record, replay(trace)
+    proved = [
+        f"These are all {counted(len(trace.entries), 'record')} that task {trace.id} had when the log held "
+        f"{checkpoint.size:,}. Each is in the log {checkpoint.origin}, signed with the given key."
+    ]
+    if result.violations:
+        return Report("failed", [f"Record {each.seq} ({each.kind}): {each.problem}" for each in result.violations], proved)
+    proved += [
+        f"{first.agent} started it for {first.user} (tenant {first.tenant}) at {moment(first.at)}, under a policy "
+        "whose loading is in the log.",
+        *_replayed(trace, result),
+    ]
+    if result.closed:
+        return Report("verified", [], proved, [*_left_out(result), *NEVER_PROVED])
+    problem = "The task has no closing record, so it may have done more. Export it again once it has ended."
+    return Report("incomplete", [problem], proved, [*_left_out(result), *NEVER_PROVED])
+
+
+def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, Checkpoint]:
+    # 1. The key signed the checkpoint, and the log under it holds each record.
+    checkpoint = open_checkpoint(evidence.checkpoint, keys)
+    entries = [_included(each, checkpoint, f"Record {number}") for number, each in enumerate(evidence.records)]
+    # 2. The key signed for this many records and this last one. The replay checks the links between them.
+    head = record_hash(entries[-1].body) if entries else ""
+    due = evidence_file.statement(evidence.trace_id, len(entries), head, checkpoint)
+    if open_note(evidence.statement, keys, "the statement") != due or not entries:
+        raise Unproven("The records are not the ones that the broker's statement counts")
+    leaves = [each.leaf for each in evidence.records]
+    if leaves != sorted(set(leaves)):
+        raise Unproven("The records are not in the order of the log")
+    # 3. The documents are those that the records name, and no others.
+    documents = {digest: content.encode() for digest, content in evidence.documents.items()}
+    try:
+        if documents.keys() != named_documents(entry.record for entry in entries):
+            raise Unproven("The documents are not those that the records name")
+        _check_context(evidence, entries, checkpoint)
+    except TypeError:
+        raise Unproven("A record is malformed") from None
+    for digest, content in documents.items():
+        if jsontext.digest(content) != digest:
+            raise Unproven(f"The document {digest} was changed")
+    return Trace(evidence.trace_id, entries, documents), checkpoint
+
+
+def _check_context(evidence: Evidence, entries: list[Entry], checkpoint: Checkpoint) -> None:
+    """Each policy was loaded, and each card approved, before its first use."""
+    first_use: dict[Precondition, int] = {}
+    for proven, entry in zip(evidence.records, entries, strict=True):
+        for needed in evidence_file.preconditions(entry.record):
+            first_use.setdefault(needed, proven.leaf)
+    given = iter(evidence.context)
+    for needed, leaf in first_use.items():
+        proven = next(given, None)
+        record = proven and _included(proven, checkpoint, "A context record").record
+        if not (proven and record and proven.leaf < leaf and proven.text is None) or (
+            (record.task, evidence_file.fulfils(record)) != (SYSTEM, needed)
+        ):
+            raise Unproven(f"The task relies on a step that is not shown to have come first: {' '.join(needed)}")
+    if next(given, None):
+        raise Unproven("The context has a record that the task does not rely on")
+
+
+def _included(proven: Proven, checkpoint: Checkpoint, name: str) -> Entry:
+    body, proof = proven.body.encode(), [from_base64(each) for each in proven.proof]
+    if not merkle.includes(checkpoint.root, checkpoint.size, proven.leaf, merkle.leaf_hash(body), proof):
+        raise Unproven(f"{name} is not in the signed log: it, or its proof, was changed")
+    try:
+        return Entry(decode_record(body), body, None if proven.text is None else proven.text.encode())
+    except (msgspec.MsgspecError, RecursionError):
+        raise Unproven(f"{name} is malformed") from None
+
+
+def _replayed(trace: Trace, result: Replay) -> list[str]:
+    count = defaultdict(int, result.counts)
+    records = [entry.record for entry in trace.entries]
+    approved = sum("payload" in record.facts and not record.kind.startswith("approval_") for record in records)
+    deciders = sorted({record.facts["by"] for record in records if record.kind == Kind.APPROVAL_DECIDED})
+    apart = ", apart from what is listed as not replayed" if result.not_replayable else ""
+    return [
+        f"Each hop only narrowed its parent's authority, within the limits of depth and fan-out "
+        f"({counted(count[Kind.DELEGATED], 'delegation')}).",
+        f"Each call was within its grant, its argument limits and the rules of flow{apart} "
+        f"({counted(count[Kind.CALL_AUTHORIZED], 'call')}, {counted(count[Kind.REFUSED], 'refusal')} recorded).",
+        "Nothing was admitted past a budget or a deadline, or under a grant that had ended.",
+        f"Each action that needed an approval had one, from a person with that duty, for its own payload, once and in "
+        f"time ({counted(approved, 'approved action')}{'; decided by ' if deciders else ''}{', '.join(deciders)}).",
+    ]
+
+
+def _left_out(result: Replay) -> list[str]:
+    numbers = defaultdict(list)
+    for finding in result.not_replayable:
+        numbers[finding.problem].append(str(finding.seq))
+    return [
+        f"Not replayed: {problem} ({'record' if len(each) == 1 else 'records'} "
+        f"{', '.join(each[:SHOWN_NUMBERS])}{', …' * (len(each) > SHOWN_NUMBERS)})."
+        for problem, each in numbers.items()
+    ]

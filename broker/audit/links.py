@@ -1,0 +1,29 @@
+"""What holds a chain together. The verifiers of one task and of the whole log both check it here."""
+
+from collections.abc import Callable, Iterable
+
+from broker.core import erasure
+from broker.core.records import Entry, Kind, Record, text_digest
+
+
+def link_problem(record: Record, count: int, head: str) -> str:
+    """`count` records came before this one, and `head` is the last one's hash."""
+    if record.seq != count:
+        return f"record {count} should stand here: some are missing, repeated or out of order"
+    if record.prev != head:
+        return f"it does not follow from record {count - 1}: one of the two was changed"
+    if record.kind == Kind.TASK_CLOSED and (record.facts.get("records"), record.facts.get("head")) != (count, head):
+        return "it closes a different chain of records"
+    return ""
+
+
+def text_problem(entry: Entry, erasures: Callable[[], Iterable[Record]]) -> str:
+    """`erasures` gives the chain's `text_erased` records."""
+    record = entry.record
+    if entry.text is not None:
+        return "" if text_digest(entry.text) == record.text else "its text was changed"
+    if not record.text or any(
+        each.seq > record.seq and erasure.covers(each.facts, each.tenant, record) for each in erasures()
+    ):
+        return ""
+    return "its text is missing, and no erasure accounts for that"

@@ -1,0 +1,89 @@
+"""Does a task over again, from its records, and finds any step that the rules would have refused.
+
+No rule is written here. Each record is put to the core's own decision, on a ledger in memory, and what the core then
+records must agree with the log. The replay stops at the first disagreement, since all that follows would rest on it.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from broker.audit.links import link_problem, text_problem
+from broker.audit.replay import calls, consent, grants, remote
+from broker.audit.replay.run import Finding, Run, Violation
+from broker.audit.trace import Trace
+from broker.core.reasons import Refusal
+from broker.core.records import Kind, record_hash
+
+__all__ = ["OUTSIDE_TASKS", "STEPS", "Finding", "Replay", "replay"]
+
+
+def _no_effect(run: Run) -> None:
+    """It gives no authority and spends nothing."""
+
+
+STEPS: dict[str, Callable[[Run], None]] = {
+    Kind.TASK_STARTED: grants.start,
+    Kind.DELEGATED: grants.delegate,
+    Kind.GRANT_ENDED: grants.end,
+    Kind.TASK_CLOSED: grants.close,
+    Kind.TEXT_ERASED: grants.require_closed,
+    Kind.CALL_AUTHORIZED: calls.authorize,
+    Kind.CALL_REPORTED: calls.report,
+    Kind.CALL_REPLAYED: calls.repeat,
+    Kind.CLAIMED: calls.claim,
+    Kind.RESERVED: calls.reserve,
+    Kind.SETTLED: calls.settle,
+    Kind.APPROVAL_REQUESTED: consent.request,
+    Kind.APPROVAL_DECIDED: consent.decide,
+    Kind.APPROVAL_LAPSED: consent.lapse,
+    Kind.REMOTE_MESSAGE: remote.message,
+    Kind.REMOTE_READ: remote.read,
+    Kind.REMOTE_COST: remote.cost,
+    Kind.REMOTE_UPDATE: _no_effect,
+    Kind.REMOTE_CANCELLED: _no_effect,
+    Kind.REFUSED: _no_effect,
+    Kind.BREAKER_CHANGED: _no_effect,
+}
+OUTSIDE_TASKS: set[str] = {
+    Kind.POLICY_LOADED,
+    Kind.KEYS_CHANGED,
+    Kind.LABELS_CLEARED,
+    Kind.CARD_UNREACHABLE,
+}
+"""Kinds of the system chain alone. In a task they are a violation, as is any kind that is not in STEPS."""
+
+
+class Replay(msgspec.Struct):
+    violations: list[Finding]
+    not_replayable: list[Finding]
+    closed: bool
+    counts: dict[str, int]  # of the records that were replayed, by kind
+
+
+def replay(trace: Trace) -> Replay:
+    run, head, violations, counts = Run(trace), "", [], Counter[str]()
+    erasures = [entry.record for entry in trace.entries if entry.record.kind == Kind.TEXT_ERASED]
+    for count, entry in enumerate(trace.entries):
+        record = entry.record
+        try:
+            if problem := link_problem(record, count, head) or text_problem(entry, lambda: erasures):
+                raise Violation(problem)
+            if record.kind not in STEPS:
+                raise Violation("this release knows no such kind of record in a task")
+            run.begin(entry)
+            STEPS[record.kind](run)
+        except Violation as violation:
+            problem = str(violation)
+        except Refusal as refusal:
+            problem = f"the rules refuse it: {refusal}"
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
+            problem = f"it is malformed, or names something that the task does not have ({error!r:.200})"
+        if problem:
+            violations.append(Finding(record.seq, record.kind, problem))
+            break
+        counts[record.kind] += 1
+        head = record_hash(entry.body)
+    closed = bool(trace.entries) and trace.entries[-1].record.kind == Kind.TASK_CLOSED
+    return Replay(violations, run.not_replayable, closed, dict(counts))

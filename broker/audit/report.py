@@ -1,0 +1,16 @@
+"""What a verification found, in words for somebody who was not there."""
+
+from typing import Literal
+
+import msgspec
+
+
+class Report(msgspec.Struct):
+    verdict: Literal["verified", "incomplete", "failed"]
+    problems: list[str] = []
+    proved: list[str] = []
+    not_proved: list[str] = []
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
