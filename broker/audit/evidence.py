@@ -37,7 +37,9 @@ def verify(content: bytes, keys: Sequence[PublicKey]) -> Report:
         f"{checkpoint.size:,}. Each is in the log {checkpoint.origin}, signed with the given key."
     ]
     if result.violations:
-        return Report("failed", [f"Record {each.seq} ({each.kind}): {each.problem}" for each in result.violations], proved)
+        return Report(
+            "failed", [f"Record {each.seq} ({each.kind}): {each.problem}" for each in result.violations], proved
+        )
     proved += [
         f"{first.agent} started it for {first.user} (tenant {first.tenant}) at {moment(first.at)}, under a policy "
         "whose loading is in the log.",

@@ -60,7 +60,13 @@ def why(admin: Admin, call: str, as_json: JsonOption = False) -> None:
         return
     found, path, approvals = drawing.why(tree, call)
     hops = [
-        {"agent": hop.agent, "grant": hop.grant, "goal": hop.goal, "at": hop.started_at, "held": hop.tools.get(found.tool)}
+        {
+            "agent": hop.agent,
+            "grant": hop.grant,
+            "goal": hop.goal,
+            "at": hop.started_at,
+            "held": hop.tools.get(found.tool),
+        }
         for hop in path
     ]
     user = {"user": tree.user, "tenant": tree.tenant, "roles": tree.roles, "request": tree.request}
@@ -172,7 +178,9 @@ def erase(
     else:
         print(visible(f"Erased the text of {done.records} records, in {done.tasks} tasks, for {person} in {tenant}."))
         if done.open_tasks:
-            print("These still run. Let them end, or use `broker task revoke`, and repeat:", *done.open_tasks, sep="\n  ")
+            print(
+                "These still run. Let them end, or use `broker task revoke`, and repeat:", *done.open_tasks, sep="\n  "
+            )
         if not done.scrubbed:
             print("The database's files may still hold fragments. Repeat with --rewrite, at a quiet time.")
     if done.open_tasks or not done.scrubbed:

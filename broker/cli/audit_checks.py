@@ -38,7 +38,9 @@ def verify(
     if file is None:
         report = _verify_log(folder, key, checkpoints or [])
     elif key is None:
-        raise InputError("give --key, with the public key that you hold for this broker; a file cannot vouch for itself")
+        raise InputError(
+            "give --key, with the public key that you hold for this broker; a file cannot vouch for itself"
+        )
     elif checkpoints:
         raise InputError("--checkpoint is for the whole log; `broker audit checkpoint --since` ties a file to the log")
     else:

@@ -60,4 +60,6 @@ def _time(text: str) -> int:
     try:
         return round(time.time() * 1000) - parse_duration(text)
     except ValueError:
-        raise InputError(f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30+01:00, or an age such as 2h") from None
+        raise InputError(
+            f"{text!r} is not a time such as 2026-03-01 or 2026-03-01T09:30+01:00, or an age such as 2h"
+        ) from None

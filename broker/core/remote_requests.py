@@ -18,6 +18,7 @@ from broker.core.remote_state import CardCheck, RemoteJob, schedule
 from broker.core.state import Grant, Outcome
 
 READ_RATE = Rate(6000, MINUTE_MS)  # for each owner: reads cost no budget, and each is recorded
+ONE_STEP = Amounts(steps=1)
 SENDING_MS = 30_000
 
 
@@ -83,9 +84,15 @@ def vet(chain: Chain, callee: AgentPolicy, asked: frozenset[str] | None) -> Term
     peer = approved(chain.ledger, chain.authority.policy, callee.name)
     if asked and callee.skills.isdisjoint(asked):
         raise Refusal(Reason.TOOL_NOT_ALLOWED, f"none of those skills is among the `skills` of {callee.name}")
-    price = peer.remote.price_micros
-    facts = {"card": peer.card_hash, "cost_source": "self_reported" if price is None else "configured"}
-    return Terms(Amounts(cost_micros=price or 0), facts)
+    facts = {
+        "card": peer.card_hash,
+        "cost_source": "self_reported" if peer.remote.price_micros is None else "configured",
+    }
+    return Terms(price_of(callee), facts)
+
+
+def price_of(callee: AgentPolicy) -> Amounts:
+    return Amounts(cost_micros=(callee.remote and callee.remote.price_micros) or 0)
 
 
 def leave_for(caller: Chain, peer: Approved, job: Chain | None) -> Leave:
@@ -161,7 +168,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     if content.input is not None or not content.goal:
         handoffs.checked(callee, Content(content.goal or "input", input=content.input))
     terms = vet(caller, callee, None)
-    price = terms.price + Amounts(steps=1)
+    price = terms.price + ONE_STEP
     budget.check(job, price)
     content, facts = delegation.clear_for_egress(caller, callee, content)
 

@@ -62,7 +62,9 @@ def read(run: Run) -> None:
 def cost(run: Run) -> None:
     """What the vendor says that it used, or a refund for a message that never left."""
     grant, change = run.chain.grant, msgspec.convert(run.facts["change"], Amounts)
-    is_possible = change.steps == change.tool_calls == 0 <= change.tokens and change.cost_micros >= -grant.used.cost_micros
+    is_possible = (
+        change.steps == change.tool_calls == 0 <= change.tokens and change.cost_micros >= -grant.used.cost_micros
+    )
     require(grant.remote and is_possible, "it refunds more than was paid, or is not of a remote agent")
     budget.charge(run.chain, change)
 

@@ -75,7 +75,9 @@ class Run:
         if record.kind not in (Kind.TASK_STARTED, Kind.DELEGATED):
             self.chain = self.at(record.grant)
             # An intruder is refused under its own name.
-            require(record.agent == self.chain.grant.agent or record.kind == Kind.REFUSED, "the grant is not this agent's")
+            require(
+                record.agent == self.chain.grant.agent or record.kind == Kind.REFUSED, "the grant is not this agent's"
+            )
 
     def at(self, grant_id: str) -> Chain:
         return Chain.load(self.ledger, self.authority, grant_id)
