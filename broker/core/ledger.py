@@ -14,6 +14,7 @@ import msgspec
 from broker.core.records import SYSTEM, Entry, Record, record_hash, text_digest
 
 _encode = msgspec.json.Encoder().encode
+MAX_KEY_BYTES = 2600  # what an index of PostgreSQL takes; a longer key would fail a whole batch
 _AFTER_EVERY_KEY = "\U0010ffff"
 
 
@@ -88,6 +89,8 @@ class Ledger:
 
     def put(self, row: Row) -> None:
         key = row.kind + row.id
+        if len(key) > MAX_KEY_BYTES // 4 and len(key.encode()) > MAX_KEY_BYTES:
+            raise ValueError(f"the ID of a {row.kind} row is too long")
         self.changed[key] = self._rows[key] = row
 
     def delete(self, row_type: type[Row], id: str) -> None:

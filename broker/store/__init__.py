@@ -1,5 +1,6 @@
 """Durable state. Decisions that arrive together share one transaction and one disk sync."""
 
+from broker.errors import InputError
 from broker.store.backend import Backend
 from broker.store.batching import Store
 from broker.store.sqlite import Sqlite
@@ -8,4 +9,14 @@ __all__ = ["Backend", "Store", "open_backend"]
 
 
 def open_backend(url: str) -> Backend:
-    return Sqlite(url)
+    """A path is an SQLite file."""
+    scheme, is_url, rest = url.strip().partition("://")
+    if not is_url:
+        return Sqlite(url)
+    if scheme.lower() not in ("postgresql", "postgres"):
+        raise InputError(f"a store is a file's path or a postgresql:// URL, not {scheme}://")
+    try:
+        from broker.store.postgres import Postgres
+    except ModuleNotFoundError as error:
+        raise InputError(f"a PostgreSQL store needs {error.name}: install the broker's `postgres` extra") from None
+    return Postgres(f"postgresql://{rest}")

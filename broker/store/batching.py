@@ -3,52 +3,59 @@
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from broker.core.ledger import Ledger, RowCache
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Entry
-from broker.store.backend import Backend, StoreError
+from broker.store.backend import Backend, StoreError, WrongGuess
+from broker.store.clock import SteadyClock, wall_clock_ms
+from broker.store.fairness import FairQueue
 
 T = TypeVar("T")
-Queued = tuple[Callable[[Ledger], Any], asyncio.Future[Any]]
 
 MAX_QUEUED = 4096
 MAX_BATCH = 256
 MAX_BATCH_SECONDS = 0.05  # of deciding; after that, large requests yield to the next transaction
 MAX_CACHE_BYTES = 32 * 1024 * 1024
+# How old the stored time may get while nothing else is written: when a tenant was answered, and when idle.
+TIME_KEPT_MS, IDLE_TIME_KEPT_MS = 1000, 60_000
 
 log = logging.getLogger("broker.store")
 
 
-def wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
+class Queued(NamedTuple):
+    decision: Callable[[Ledger], Any]
+    answer: asyncio.Future[Any]
+    tenant: str
 
 
 class Store:
-    def __init__(self, backend: Backend, clock: Callable[[], int] = wall_clock_ms) -> None:
+    def __init__(self, backend: Backend, clock: Callable[[], int] | None = None) -> None:
+        """Without a `clock`, decisions go by the database's."""
         self.backend = backend
-        self.clock = clock
+        self.clock = clock or wall_clock_ms
         self.healthy = True
         self.listeners: list[Callable[[list[Entry]], None]] = []
         """Called with the records of each of this process's commits. They must be quick."""
         self._cache = RowCache()
-        self._queue: deque[Queued] = deque()
+        self._own_clock = clock
+        self._steady = SteadyClock()
+        self._synced = False
+        self._queue: FairQueue[Queued] = FairQueue()
         self._committer: asyncio.Task[None] | None = None
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._closed = False
 
-    def run(self, decision: Callable[[Ledger], T]) -> asyncio.Future[T]:
+    def run(self, decision: Callable[[Ledger], T], tenant: str = "") -> asyncio.Future[T]:
         """Queue a decision. What it returns must not hold rows that the caller reads later: they go on changing."""
         if self._closed:
             raise Refusal(Reason.UNAVAILABLE, "the broker is stopping")
-        if len(self._queue) >= MAX_QUEUED:
-            raise Refusal(Reason.OVERLOADED, "the broker's queue is full")
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
-        self._queue.append((decision, answer))
+        if not self._queue.offer(tenant, Queued(decision, answer, tenant), MAX_QUEUED):
+            raise Refusal(Reason.OVERLOADED, "the broker's queue is full")
         if self._committer is None:
             self._committer = loop.create_task(self._drain())
         return answer
@@ -79,25 +86,32 @@ class Store:
         self.backend.close()
 
     async def _drain(self) -> None:
+        may_guess = True
         while self._queue:
             batch: list[Queued] = []
             try:
-                await self._transact(batch)
-                self.healthy = True
+                await self._transact(batch, may_guess)
+                self.healthy = may_guess = True
+            except WrongGuess:
+                await self._discard()
+                self._queue.put_back(batch)
+                may_guess = False
             except Exception as error:
-                self._fail(batch, error)
+                await self._fail(batch, error)
         self._committer = None
 
-    async def _transact(self, batch: list[Queued]) -> None:
-        if await self.backend.begin() or self._cache.weight > MAX_CACHE_BYTES:
+    async def _transact(self, batch: list[Queued], may_guess: bool) -> None:
+        now, stale = await self.backend.begin(may_guess=may_guess)
+        if stale is None or self._cache.weight > MAX_CACHE_BYTES:
             self._cache.clear()
-        ledger = Ledger(self.backend, self._cache, self.clock())
-        results = self._decide(ledger, batch)
-        if results is None:
-            return
+        for key in stale or ():
+            self._cache.rows.pop(key, None)
+        ledger = Ledger(self.backend, self._cache, self._own_clock() if self._own_clock else now)
+        results = await self.backend.reading(lambda: self._decide(ledger, batch, may_guess))
         await self.backend.commit(ledger.encoded_changes(), ledger.entries, ledger.erased)
-        for (_, answer), result in zip(batch, results, strict=True):
-            _answer(answer, result)
+        self._synced = True
+        for queued, result in zip(batch, results, strict=True):
+            _answer(queued.answer, result)
         for key in self._watchers.keys() & ledger.changed.keys() if self._watchers else ():
             for watcher in self._watchers[key]:
                 watcher.set()
@@ -107,43 +121,47 @@ class Store:
             except Exception:
                 log.exception("a listener failed")
 
-    def _decide(self, ledger: Ledger, batch: list[Queued]) -> list[Any] | None:
-        """Move decisions from the queue to `batch`, and run them. None if the transaction had to be discarded."""
+    def _decide(self, ledger: Ledger, batch: list[Queued], may_guess: bool) -> list[Any]:
+        """Move decisions from the queue to `batch`, and run them."""
         results: list[Any] = []
+        self._steady.set(ledger, ledger.now)
         stop_at = time.monotonic() + MAX_BATCH_SECONDS
         while self._queue and len(batch) < MAX_BATCH and time.monotonic() < stop_at:
-            decision, answer = queued = self._queue.popleft()
-            if answer.done():  # its caller has gone
+            queued = self._queue.take()
+            if queued.answer.done():  # its caller has gone
                 continue
             batch.append(queued)
             try:
-                results.append(decision(ledger))
+                results.append(queued.decision(ledger))
             except Refusal as refusal:
                 results.append(refusal)
             except StoreError:
                 raise
             except Exception:
-                log.exception("a decision failed")
-                batch.pop()
-                _answer(answer, Refusal(Reason.INTERNAL, "the broker could not decide this; its log says why"))
-                self._discard()
-                self._queue.extendleft(reversed(batch))
-                return None
+                if not may_guess:  # otherwise a guess may be to blame, and it gets another run
+                    log.exception("a decision failed")
+                    why = "the broker could not decide this; its log says why"
+                    _answer(queued.answer, Refusal(Reason.INTERNAL, why))
+                raise WrongGuess from None
+        # After a crash or a failed commit, rows can be read that were never synced. Any write syncs them too.
+        if ledger.changed or not self._synced:
+            self._steady.keep(ledger, 0)
+        else:
+            self._steady.keep(ledger, TIME_KEPT_MS if any(queued.tenant for queued in batch) else IDLE_TIME_KEPT_MS)
         return results
 
-    def _discard(self) -> None:
+    async def _discard(self) -> None:
         self._cache.clear()
-        self.backend.rollback()
+        await self.backend.rollback()
 
-    def _fail(self, batch: list[Queued], error: Exception) -> None:
+    async def _fail(self, batch: list[Queued], error: Exception) -> None:
         if self.healthy:
             log.error("the store failed: %s", error, exc_info=not isinstance(error, StoreError))
-        self.healthy = False
-        self._discard()
-        batch += self._queue
-        self._queue.clear()
-        for _, answer in batch:
-            _answer(answer, Refusal(Reason.UNAVAILABLE, "the broker's store cannot be written"))
+        self.healthy = self._synced = False
+        await self._discard()
+        self._queue.put_back(batch)
+        while self._queue:
+            _answer(self._queue.take().answer, Refusal(Reason.UNAVAILABLE, "the broker's store cannot be written"))
 
 
 def _answer(answer: asyncio.Future[Any], result: Any) -> None:

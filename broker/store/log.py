@@ -34,6 +34,11 @@ class Sql(Protocol):
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]: ...
 
+    def stream(self, statement: str, parameters: Sequence[Any], /) -> Iterable[Any]:
+        """For rows that may be too large to hold at once. Run nothing else meanwhile."""
+
+    def lock_head(self) -> None: ...
+
     def transaction(self) -> AbstractContextManager[object]:
         """All that is read in it is of one moment."""
 
@@ -65,7 +70,7 @@ class Log:
 
     def lock_head(self) -> Head:
         """As the first step of a transaction, keeps every other sealer out until its end."""
-        self.sql.execute("UPDATE head SET size = size")
+        self.sql.lock_head()
         return self.head()
 
     def tile(self, level: int, number: int) -> bytes:
@@ -98,7 +103,7 @@ class Log:
             SELECT position, leaf, body, text FROM records LEFT JOIN sealed USING (position)
             WHERE records.task = ? AND records.seq >= ? ORDER BY records.seq LIMIT ?
         """
-        return _page(self.sql.execute(query, (task, first, limit + 1)), limit)
+        return _page(self.sql.stream(query, (task, first, limit + 1)), limit)
 
     def bodies_of(self, task: str) -> Iterator[tuple[int, bytes, bool]]:
         """Each record of a chain: its position, its body, and whether its text is there."""
@@ -125,7 +130,7 @@ class Log:
             FROM (SELECT position, leaf FROM sealed WHERE {where} {order} LIMIT ?) AS found
             JOIN records USING (position) {order}
         """
-        return _page(self.sql.execute(query, (*values, limit + 1)), limit)
+        return _page(self.sql.stream(query, (*values, limit + 1)), limit)
 
     def count(self, wanted: Mapping[str, Any], topic: str, limit: int) -> dict[str, int]:
         if topic not in TOPICS:

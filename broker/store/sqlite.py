@@ -15,11 +15,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from broker.core.records import Entry, decode_record
+from broker.core.records import Entry
 from broker.errors import InputError
 from broker.identity import private_files
 from broker.store import sqlite_log
-from broker.store.backend import StoreError
+from broker.store.backend import Backend, Changes, StoreError, Turn, require_known_format
+from broker.store.clock import wall_clock_ms
 from broker.store.log import Log
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ MIGRATIONS = [
 ]
 
 
-class Sqlite:
+class Sqlite(Backend):
     BEGIN = "BEGIN IMMEDIATE"
 
     def __init__(self, path: str) -> None:
@@ -63,7 +64,7 @@ class Sqlite:
         self._data_version = -1
         self._sync_thread = ThreadPoolExecutor(1, "broker-commit")
 
-    async def begin(self) -> bool:
+    async def begin(self, *, may_guess: bool) -> Turn:
         give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
@@ -76,7 +77,10 @@ class Sqlite:
                     raise StoreError(str(error)) from error
             await asyncio.sleep(random.uniform(0.0005, 0.003))
         stale, self._data_version = version != self._data_version, version
-        return bool(stale)
+        return Turn(wall_clock_ms(), None if stale else ())
+
+    async def reading(self, work: Callable[[], T]) -> T:
+        return work()
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -92,9 +96,7 @@ class Sqlite:
         except sqlite3.Error as error:
             raise StoreError(str(error)) from error
 
-    async def commit(
-        self, changes: list[tuple[str, bytes | None]], entries: list[Entry], erased: list[tuple[str, int]]
-    ) -> None:
+    async def commit(self, changes: Changes, entries: list[Entry], erased: list[tuple[str, int]]) -> None:
         db = self._db
         try:
             if not changes:
@@ -116,14 +118,9 @@ class Sqlite:
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
 
-    def rollback(self) -> None:
+    async def rollback(self) -> None:
         with suppress(sqlite3.Error):  # a failed write may have rolled back already
             self._db.rollback()
-
-    async def entries(self, task: str, first: int, limit: int) -> list[Entry]:
-        query = "SELECT body, text FROM records WHERE task = ? AND seq >= ? ORDER BY seq LIMIT ?"
-        rows = await self.query(lambda db: db.execute(query, (task, first, limit)).fetchall())
-        return [Entry(decode_record(body), body, text) for body, text in rows]
 
     async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a thread, on a connection of its own, so that it holds up no decision."""
@@ -165,10 +162,7 @@ def _migrate(db: sqlite3.Connection, path: str) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise InputError(f"{path} is another program's database")
-    if version > len(MIGRATIONS):
-        raise InputError(
-            f"{path} has format {version}, and this release reads up to {len(MIGRATIONS)}: upgrade the broker"
-        )
+    require_known_format(path, version, len(MIGRATIONS))
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise InputError(f"{path}: this file system cannot hold a write-ahead log; use a local disk")
     for number, step in enumerate(MIGRATIONS[version:], version + 1):

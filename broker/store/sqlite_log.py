@@ -55,6 +55,11 @@ class SqliteSql:
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]:
         return self._db.execute(statement, parameters)
 
+    stream = execute
+
+    def lock_head(self) -> None:
+        self._db.execute("UPDATE head SET size = size")
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._db.execute("BEGIN")  # IMMEDIATE would lock the store's own file too

@@ -22,7 +22,7 @@ class Unlocked(Sqlite):
     BEGIN = "SELECT 1"
     others: Path | None = None
 
-    async def commit(self, changes, entries):
+    async def commit(self, changes, *records):
         if changes and self.others:  # have every process decide once before any of them writes
             (self.others / sys.argv[-1]).touch()
             while len(list(self.others.iterdir())) < 4:

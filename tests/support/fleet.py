@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -15,12 +16,21 @@ from broker.config import Config, Listen
 from broker.embedded import Engine
 from broker.policy import load_policy
 from broker.store import Store, open_backend
-from broker.store.batching import wall_clock_ms
+from broker.store.clock import wall_clock_ms
 from broker.workspace import Workspace
 
 POLICY = Path(__file__).with_name("policy.yaml")
 ANY_PORT = Listen(mtls="127.0.0.1:0", tokens="127.0.0.1:0", http="127.0.0.1:0")
 PATIENCE_SECONDS = 60  # tests share two cores
+
+
+def store_setting():
+    """With BROKER_TEST_STORE=postgres, every broker that a test starts here gets a database of its own."""
+    if os.environ.get("BROKER_TEST_STORE") != "postgres":
+        return "broker.db"
+    from tests.support.postgres import new_store
+
+    return new_store()
 
 
 def policy_with(**changes):
@@ -94,12 +104,16 @@ class Fleet:
 
 
 class Embedded(Fleet, Broker):
-    def __init__(self, folder, policy=None, clock=None):
+    def __init__(self, folder, policy=None, clock=None, store=None):
         folder.mkdir(exist_ok=True)
         self.folder = folder / "state"
         self.policy_path = write_policy(folder / "policy.yaml", policy or policy_with())
         self.clock = clock or Clock()
         workspace = Workspace.ensure(self.folder)
+        if (url := store or store_setting()) != "broker.db" and workspace.config.store == "broker.db":
+            settings = self.folder / "broker.yaml"
+            settings.write_text(yaml.safe_dump(yaml.safe_load(settings.read_bytes()) | {"store": url}))
+            workspace = Workspace.open(self.folder)
         super().__init__(Engine(workspace, self.policy_path, Store(open_backend(workspace.store_url), self.clock)))
 
     def run(self, coroutine):
@@ -128,6 +142,7 @@ class Served(Fleet):
         folder.mkdir(exist_ok=True)
         self.folder, self.env, self._agents = folder / "state", env, {}
         source = write_policy(folder / "policy.yaml", policy or policy_with())
+        config["store"] = config.get("store") or store_setting()
         self.workspace = Workspace.create(self.folder, source, Config(**{"listen": ANY_PORT} | config))
         self.log = folder / "broker.log"
         self.serve()

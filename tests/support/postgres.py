@@ -2,8 +2,10 @@
 
     dsn = new_database()                      # an empty database, as its superuser
     other = with_user(dsn, "analyst")         # the same database as another role; no passwords
+    url = new_store()                         # an empty database, as a URL for `store` in broker.yaml
 
 The server listens only on a socket in a private folder. Roles belong to the whole server, so give them unique names.
+A test that stops or harms a server makes a `Server` of its own.
 """
 
 import atexit
@@ -15,19 +17,65 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-_numbers = itertools.count(1)
+
+class Server:
+    def __init__(self):
+        self.binaries = _binaries()
+        self.folder = Path(tempfile.mkdtemp(prefix="broker-pg-", dir="/tmp"))  # short, since a socket's path is limited
+        self.socket = self.folder / ".s.PGSQL.5432"
+        self._account, self._numbers = {}, itertools.count(1)
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        atexit.register(self.remove)
+        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-c listen_addresses='' -c unix_socket_directories={self.folder} -c shared_buffers=32MB"
+        self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", options)
+
+    def stop(self, mode="immediate"):
+        """Immediate is a crash: the next start recovers from the write-ahead log."""
+        self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
+
+    def remove(self):
+        if (self.folder / "data/postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@{quote(str(self.folder), safe='')}/{database}"
+
+    def new_store(self):
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        command = [self.binaries / program, "-D", self.folder / "data", *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._account)
+        if done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+
+
+shared_server = functools.cache(Server)
+
+
+def new_store() -> str:
+    return shared_server().new_store()
 
 
 def new_database() -> str:
-    name = f"test_{next(_numbers)}"
-    with psycopg.connect(_server(), autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return make_conninfo(_server(), dbname=name)
+    return make_conninfo(new_store(), connect_timeout=60)
 
 
 def with_user(dsn: str, user: str) -> str:
@@ -43,27 +91,3 @@ def _binaries() -> Path:
     if os.environ.get("CI"):
         pytest.fail(message)
     pytest.skip(message)
-
-
-@functools.cache
-def _server() -> str:
-    binaries = _binaries()
-    folder = Path(tempfile.mkdtemp(prefix="broker-pg-", dir="/tmp"))  # short, since a socket's path is limited
-    account = {}
-    if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-        nobody = pwd.getpwnam("nobody")
-        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-
-    def run(program, *arguments):
-        command = [binaries / program, "-D", folder / "data", *arguments]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **account)
-        if done.returncode:
-            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
-
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-    options = f"-c listen_addresses='' -c unix_socket_directories={folder} -c shared_buffers=32MB"
-    run("pg_ctl", "start", "--wait", "--log", folder / "log", "--options", options)
-    atexit.register(run, "pg_ctl", "stop", "--wait", "--mode=immediate")
-    return make_conninfo(host=str(folder), user="postgres", dbname="postgres")
