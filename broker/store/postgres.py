@@ -149,7 +149,8 @@ class Postgres(Backend):
         return postgres_link.connect(self.url, idle_seconds=postgres_link.HOLD_SECONDS)
 
     async def _take_turn(self) -> list[Any]:
-        if self._link is None:
+        if self._link is None or self._link.is_dead():
+            self._hang_up()
             self._seen = None  # this may be another server, restored or promoted, with another history
             try:
                 self._link = Link(await asyncio.to_thread(self._connect))

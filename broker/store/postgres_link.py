@@ -16,6 +16,7 @@ HOLD_SECONDS = 3.0  # the database drops a broker that is silent for this long i
 LOCK_WAIT_SECONDS = 4.0
 ANSWER_SECONDS = 10.0
 QUICK_ANSWER_SECONDS = 0.001
+_NOT_A_URL = "the store's URL is not postgresql://user@host:port/database; percent-encode a password"
 _DEFAULTS = {
     "application_name": "broker",
     "connect_timeout": 3,
@@ -31,10 +32,12 @@ def name_of(url: str) -> str:
     try:
         parts = conninfo_to_dict(url)
     except psycopg.Error:
-        parts = None
-    if parts is None or "@" in str(parts.get("host")) or not set(str(parts.get("port", ""))) <= set("0123456789,"):
-        raise InputError("the store's URL is not postgresql://user@host:port/database; percent-encode a password")
-    return f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
+        raise InputError(_NOT_A_URL) from None
+    # An unescaped @ or / in a password puts the rest of it in one of these.
+    host, port, database = (str(parts.get(name, "")) for name in ("host", "port", "dbname"))
+    if "@" in host + database or port.strip("0123456789,"):
+        raise InputError(_NOT_A_URL)
+    return f"postgresql://{host}/{database}"
 
 
 def connect(url: str, *, idle_seconds: float = 0) -> psycopg.Connection[Any]:
@@ -46,7 +49,8 @@ def connect(url: str, *, idle_seconds: float = 0) -> psycopg.Connection[Any]:
         SET search_path = broker; SET default_transaction_isolation = 'read committed';
         SET lock_timeout = {LOCK_WAIT_SECONDS * 1000:.0f}; SET tcp_user_timeout = {HOLD_SECONDS * 1000:.0f};
         SET tcp_keepalives_idle = 10; SET idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f};
-        SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') != 'remote_apply'
+        SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') != 'remote_apply'
         """.encode()
     )
     return db
@@ -67,6 +71,15 @@ class Link:
     @property
     def in_transaction(self) -> bool:
         return self._raw.transaction_status != pq.TransactionStatus.IDLE
+
+    def is_dead(self) -> bool:
+        """Whether the server has hung up since the last exchange."""
+        try:
+            self._raw.consume_input()  # its last words
+            self._raw.consume_input()
+        except psycopg.Error:
+            return True
+        return False
 
     async def ask(self, statements: str, *, quick: bool = False) -> list[list[Any]]:
         """The rows, as text. A `quick` answer is waited for in place at first, since a busy loop is slow to return."""

@@ -96,6 +96,8 @@ def _translated(statement: str, parameters: Sequence[Any]) -> tuple[bytes, list[
 
 def _unescaped(row: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(
-        re.sub("\x01(.)", lambda escape: chr(ord(escape[1]) - 2), value) if type(value) is str and "\x01" in value else value
+        re.sub("\x01(.)", lambda escape: chr(ord(escape[1]) - 2), value)
+        if type(value) is str and "\x01" in value
+        else value
         for value in row
     )

@@ -10,7 +10,7 @@ from broker.config import Config
 from broker.core import pins
 from broker.doctor import examine
 from broker.store import Store, open_backend
-from broker.store.batching import wall_clock_ms
+from broker.store.clock import wall_clock_ms
 from broker.workspace import Workspace
 from tests.support.fleet import ANY_PORT, Served, cli, merged
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from broker import Agent, Denied
 from broker.embedded import Engine, InProcess
-from broker.store import Sqlite, Store
+from broker.store import Sqlite, Store, open_backend
 from broker.workspace import Workspace
 
 CALLS = 25
@@ -36,7 +36,7 @@ def main(how, folder, grant, address, name):
     if how == "served":
         agent = Agent.connect(address, workspace.folder / "agents/search", timeout=PATIENCE_SECONDS)
     else:
-        backend = (Unlocked if how == "unlocked" else Sqlite)(workspace.store_url)
+        backend = (Unlocked if how == "unlocked" else open_backend)(workspace.store_url)
         agent = Agent(InProcess(Engine(workspace, None, Store(backend)), "search"), PATIENCE_SECONDS)
     gate = agent.accept(grant)
     if how == "unlocked":

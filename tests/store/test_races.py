@@ -9,13 +9,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.fleet import Served, policy_with
+from tests.support.postgres import new_store
 
 EXACTLY_NINE = {"ran": 9, "budget_exceeded": 91}
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with Served(tmp_path_factory.mktemp("race"), policy_with(limits={"budget": {"tool_calls": 9}})) as fleet:
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def served(tmp_path_factory, request):
+    store = new_store() if request.param == "postgres" else "broker.db"
+    with Served(
+        tmp_path_factory.mktemp("race"), policy_with(limits={"budget": {"tool_calls": 9}}), store=store
+    ) as fleet:
         yield fleet
 
 
@@ -37,6 +41,7 @@ def race(served, *ways):
     return Counter(outcome for racer in racers for outcome in json.loads(racer.communicate()[0]))
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_through_one_broker(served):
     assert race(served, "served", "served", "served", "served") == EXACTLY_NINE
 
@@ -45,5 +50,6 @@ def test_through_several_brokers_on_one_store(served):
     assert race(served, "embedded", "embedded", "embedded", "served") == EXACTLY_NINE
 
 
+@pytest.mark.parametrize("served", ["sqlite"], indirect=True)
 def test_the_same_race_overspends_on_a_store_without_its_lock(served):
     assert race(served, "unlocked", "unlocked", "unlocked", "unlocked")["ran"] > 9

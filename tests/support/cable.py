@@ -1,0 +1,61 @@
+"""A relay to a test's own PostgreSQL that can be cut, or can go silent as a lost network does."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Cable:
+    def __init__(self, server):
+        self._target = str(server.socket)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._ends = set()
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self.lose_answer_to = None  # the next request that holds these bytes gets through, and its answer does not
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def url(self, direct_url):
+        return f"postgresql://postgres@127.0.0.1:{self._listener.getsockname()[1]}/{direct_url.rpartition('/')[2]}"
+
+    def cut(self):
+        _hang_up(*self._ends)
+
+    def close(self):
+        _hang_up(self._listener, *self._ends)
+        self._listener.close()
+        self.flowing.set()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _relay(self, client):
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.connect(self._target)
+            self._ends |= {client, server}
+            deaf = threading.Event()
+            answers = threading.Thread(target=self._pump, args=(server, client, deaf, False), daemon=True)
+            answers.start()
+            self._pump(client, server, deaf, True)
+            answers.join()
+            self._ends -= {client, server}
+
+    def _pump(self, source, sink, deaf, asks):
+        with suppress(OSError):
+            while (data := source.recv(1 << 20)) and (asks or not deaf.is_set()):
+                self.flowing.wait()
+                if asks and (marker := self.lose_answer_to) and marker in data:
+                    self.lose_answer_to = None
+                    deaf.set()
+                sink.sendall(data)
+        self.flowing.wait()
+        _hang_up(source, sink)
+
+
+def _hang_up(*ends):
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
