@@ -116,9 +116,40 @@ class _Server(uvicorn.Server):
         yield  # `broker serve` handles them, for every listener
 
 
+class _Gathering:
+    """A transport that sends each turn of the loop's writes as one: uvicorn writes a head and its body apart."""
+
+    MAX_HELD_BYTES = 64 * 1024
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._held = b""
+        self._soon = asyncio.get_running_loop().call_soon
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._held:
+            self._soon(self._flush)
+        self._held += data
+        if len(self._held) > self.MAX_HELD_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self._transport.is_closing():
+            self._transport.write(held)
+
+
 class _WithClientCertificate(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.transport = _Gathering(transport)  # type: ignore[assignment]
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             self.app_state = {"client_certificate": ssl.DER_cert_to_PEM_cert(der).encode()}

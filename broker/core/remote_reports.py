@@ -47,9 +47,9 @@ class Failure(msgspec.Struct):
     receipt: str = ""
 
 
-def note(job: Chain, turn: int, seen: Sighting) -> None:
+def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     """Raises Refusal if what was seen must not reach the caller."""
-    ledger, grant = job.ledger, job.grant
+    ledger, grant, turn = job.ledger, job.grant, leave.turn
     endings.expire_if_overdue(job)
     row = ledger.get(RemoteJob, grant.id) or RemoteJob(id=grant.id)
     objection = seen.objection or _take_ids(job, row, seen)
@@ -80,6 +80,8 @@ def note(job: Chain, turn: int, seen: Sighting) -> None:
     elif row.state == "completed":
         endings.complete(job, seen.result, [])
         row.reply = seen.reply
+        if not leave.keeps_result:
+            ledger.delete(Outcome, grant.id)
     elif row.state in _ENDINGS:
         reason, failed = _ENDINGS[row.state]
         endings.give_up(job, reason, seen.message, failed=failed)

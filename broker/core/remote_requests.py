@@ -15,7 +15,7 @@ from broker.core.records import Kind
 from broker.core.redaction import masked
 from broker.core.remote import Remote
 from broker.core.remote_state import CardCheck, RemoteJob, schedule
-from broker.core.state import Grant, Outcome
+from broker.core.state import Grant, Handoff, Outcome
 
 READ_RATE = Rate(6000, MINUTE_MS)  # for each owner: reads cost no budget, and each is recorded
 ONE_STEP = Amounts(steps=1)
@@ -42,6 +42,7 @@ class Leave(msgspec.Struct):
     turn: int = 0
     task_id: str = ""
     context_id: str = ""
+    keeps_result: bool = True  # nobody holds a standing task's grant, and so nobody can ask for its jobs
 
 
 class Sending(msgspec.Struct):
@@ -133,7 +134,9 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
         ledger.put(first)
     if context_id:
         remote_ids.claim(caller, job, "", context_id)
-    return sending(caller, job, handoffs.stored(job))
+    content = handoffs.stored(job)
+    ledger.delete(Handoff, job.grant.id)  # it is in the record, and no callee will come for it
+    return sending(caller, job, content)
 
 
 def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:

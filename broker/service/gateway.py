@@ -149,6 +149,7 @@ class Gateway:
             return remote_requests.later_message(chain, job, key, content, must_wait=False)
 
         sending = await self._decide(call, admit)
+        sending.leave.keeps_result = bool(call.caller.grant)
         if sending.content and sending.content != content:  # an approver's edit replaces all that the client wrote
             ids = {name: message[name] for name in ("messageId", "contextId") if name in message}
             request = {"message": handoff.message_of(sending.content) | ids}
@@ -204,8 +205,9 @@ async def _abandon(first: "asyncio.Future[Any]", events: AsyncGenerator[Json, No
 def _check_references(chain: Chain, agent: str, request: Json) -> None:
     if "taskPushNotificationConfig" in request.get("configuration", ()):
         _refuse_push(chain)
-    allowed_hosts = remote_requests.reachable(chain, agent).remote.url_hosts
-    if progress.has_foreign_link(request, allowed_hosts):
+    if progress.has_foreign_link(request, ()) and progress.has_foreign_link(
+        request, remote_requests.reachable(chain, agent).remote.url_hosts
+    ):
         detail = "a `url` part names a host that is not in `url_hosts`"
         raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint="That URL may not be sent to this agent.")
     references = request["message"].get("referenceTaskIds", ())

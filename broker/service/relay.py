@@ -3,10 +3,11 @@
 import asyncio
 import hmac
 import logging
-import os
+import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import lru_cache, partial
 from typing import NoReturn
 
 from broker.core import jsontext, remote_reports
@@ -36,14 +37,14 @@ def exchange_for(leave: Leave, method: str, params: Json, extensions: tuple[str,
     # A long one lasts just past the deadline, so that running out of time is recorded as that.
     is_long = method in (messages.SEND, messages.STREAM, messages.SUBSCRIBE)
     timeout_s = max(0, leave.time_ms) / 1000 + 0.05 if is_long else QUICK_TIMEOUT_S
-    headers = {"traceparent": f"00-{leave.trace_id}-{os.urandom(8).hex()}-01"}
+    headers = {"traceparent": f"00-{leave.trace_id}-{random.getrandbits(64) or 1:016x}-01"}
     return Exchange(method, params, timeout_s, headers, extensions)
 
 
 class Relay:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._pseudonym_key = service.workspace.secret("vendor-pseudonyms")
+        self._pseudonym = lru_cache(4096)(partial(_pseudonym, service.workspace.secret("vendor-pseudonyms")))
         self.routes = Routes(service)
         self.watches = Watches(service)
         self.busy: set[str] = set()  # jobs with a request under way
@@ -61,9 +62,8 @@ class Relay:
     def message(self, sending: Sending, method: str, request: Json, extensions: tuple[str, ...]) -> Exchange:
         """All that a vendor learns of the task: its budget, the trace, and a pseudonym that no other vendor shares."""
         leave, user = sending.leave, sending.user
-        whose = jsontext.encode((leave.peer.name, user.tenant, user.id))
         terms = {
-            "user": hmac.digest(self._pseudonym_key, whose, "sha256")[:16].hex(),
+            "user": self._pseudonym(leave.peer.name, user.tenant, user.id),
             "budget": handoff.budget_terms(sending.left, leave.time_ms),
             "skills": sorted(sending.skills),
             **handoff.terms_in(request["message"]),
@@ -173,7 +173,11 @@ class Relay:
         seen.answers_message, seen.objection = is_answer, objection
         if _has_foreign_link(leave, shown) or (whole is not shown and _has_foreign_link(leave, whole)):
             seen.objection = "a `url` part names a host that is not in `url_hosts`"
-        return self.on_job(leave, lambda job: remote_reports.note(job, leave.turn, seen))
+        return self.on_job(leave, lambda job: remote_reports.note(job, leave, seen))
+
+
+def _pseudonym(key: bytes, *whose: str) -> str:
+    return hmac.digest(key, jsontext.encode(whose), "sha256")[:16].hex()
 
 
 def _has_foreign_link(leave: Leave, answer: Json) -> bool:
