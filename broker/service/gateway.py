@@ -205,9 +205,7 @@ async def _abandon(first: "asyncio.Future[Any]", events: AsyncGenerator[Json, No
 def _check_references(chain: Chain, agent: str, request: Json) -> None:
     if "taskPushNotificationConfig" in request.get("configuration", ()):
         _refuse_push(chain)
-    if progress.has_foreign_link(request, ()) and progress.has_foreign_link(
-        request, remote_requests.reachable(chain, agent).remote.url_hosts
-    ):
+    if progress.has_foreign_link(request, remote_requests.reachable(chain, agent).remote.url_hosts):
         detail = "a `url` part names a host that is not in `url_hosts`"
         raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint="That URL may not be sent to this agent.")
     references = request["message"].get("referenceTaskIds", ())
