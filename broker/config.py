@@ -9,10 +9,12 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from broker.audit.settings import AuditSettings
+from broker.console.settings import Console
 from broker.core.addresses import is_loopback
 from broker.files import FileModel
 from broker.identity.settings import Issuers
 from broker.policy.remote import EgressModel, Url
+from broker.telemetry.settings import Telemetry
 
 _HOST_NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.IGNORECASE | re.ASCII)
 
@@ -58,6 +60,9 @@ class Listen(FileModel):
         default="127.0.0.1:7444", description="gRPC, for workloads with a JWT and for people."
     )
     http: Address | None = Field(default="127.0.0.1:7445", description="The console, and the A2A and MCP gateways.")
+    console: Address | None = Field(
+        default=None, description="The console alone, without TLS and on loopback: for a browser or a proxy here."
+    )
 
     def addresses(self) -> dict[str, str]:
         """The listeners that are on, by name."""
@@ -126,6 +131,8 @@ class Config(FileModel):
     )
     tls: Tls = Tls()
     issuers: Issuers = Field(default=Issuers(), description="Whose tokens are accepted. See docs/identity.md.")
+    console: Console = Field(default=Console(), description="See docs/console.md.")
+    telemetry: Telemetry = Field(default=Telemetry(), description="See docs/telemetry.md.")
     webhook: Webhook | None = Field(
         default=None, description="Announces approvals: {url, secret_env or secret_file}. See docs/approvals.md."
     )
@@ -133,7 +140,14 @@ class Config(FileModel):
     audit: AuditSettings = AuditSettings()
 
     @model_validator(mode="after")
+    def _console_has_its_issuer(self) -> Self:
+        self.console.check_against(self.issuers)
+        return self
+
+    @model_validator(mode="after")
     def _plain_text_stays_on_loopback(self) -> Self:
+        if self.listen.console and not is_loopback(split_address(self.listen.console)[0]):
+            raise ValueError("listen.console has no TLS, so it must be on loopback; listen.http serves the console too")
         for name, address in self.listen.addresses().items():
             if not self.tls.enabled and not is_loopback(split_address(address)[0]):
                 raise ValueError(f"tls.enabled is false, but listen.{name} ({address}) is not on loopback")

@@ -77,9 +77,10 @@ class Engine:
     ) -> None:
         from broker.service.api import handlers
         from broker.service.runtime import Service
+        from broker.telemetry.tracing import exporting
 
         self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-        async with Service.running(workspace, policy_path, store) as self.service:
+        async with Service.running(workspace, policy_path, store) as self.service, exporting(self.service):
             self._handlers = handlers(self.service)
             started.set_result(None)
             await self._stop.wait()

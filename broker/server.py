@@ -7,6 +7,7 @@ from broker import web
 from broker.rpc import server as rpc
 from broker.service.runtime import TICK_SECONDS, Service
 from broker.service.upkeep import Renewer
+from broker.telemetry.tracing import exporting
 
 
 @asynccontextmanager
@@ -15,6 +16,7 @@ async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
     listen, bound = service.workspace.config.listen, service.addresses
     service.every(TICK_SECONDS, Renewer(service).look)
     async with AsyncExitStack() as stack:
+        await stack.enter_async_context(exporting(service))
         if listen.mtls and service.workspace.config.tls.enabled:
             bound["mtls"] = await stack.enter_async_context(rpc.listening(service, listen.mtls, by_certificate=True))
         if listen.tokens:
@@ -23,6 +25,8 @@ async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
             )
         if listen.http:
             await stack.enter_async_context(web.listening(service, listen.http))
+        if listen.console:
+            await stack.enter_async_context(web.listening(service, listen.console, "console"))
         try:
             yield bound
         finally:

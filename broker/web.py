@@ -8,24 +8,36 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 import uvicorn
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from broker.config import split_address, with_port
+from broker.console import app as console
+from broker.console.links import ROOT
 from broker.errors import InputError
 from broker.identity.server_tls import Follower, ServerTls
 from broker.service.runtime import DRAIN_SECONDS, Service
+from broker.telemetry import scraping
 
 Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 
 
-def edges(service: Service) -> dict[str, Edge]:
+def edges(listener: str) -> dict[str, Edge]:
     """By the prefix of the paths that each serves. The first that matches wins."""
+    for_people: dict[str, Edge] = {ROOT: console.edge, "/healthz": _health}
+    if listener == "console":
+        return for_people
     from broker.a2a import http as a2a
     from broker.mcp import edge as mcp
 
-    return {a2a.PREFIX: a2a.edge, mcp.PATH: mcp.gateway, mcp.METADATA_PATH: mcp.metadata, "/healthz": _health}
+    return {
+        a2a.PREFIX: a2a.edge,
+        mcp.PATH: mcp.gateway,
+        mcp.METADATA_PATH: mcp.metadata,
+        scraping.PATH: scraping.edge,
+        **for_people,
+    }
 
 
 def client_certificate(scope: Scope) -> bytes | None:
@@ -35,7 +47,7 @@ def client_certificate(scope: Scope) -> bytes | None:
 
 
 @asynccontextmanager
-async def listening(service: Service, address: str) -> AsyncIterator[str]:
+async def listening(service: Service, address: str, name: str = "http") -> AsyncIterator[str]:
     """Serve until the block is left, and then drain. Gives the address that was bound."""
     host, port = split_address(address)
     try:
@@ -44,12 +56,12 @@ async def listening(service: Service, address: str) -> AsyncIterator[str]:
         raise InputError(f"cannot listen on {address}: {error.strerror}. `listen` in broker.yaml sets it") from None
     async with AsyncExitStack() as stack:
         stack.enter_context(listener)
-        service.addresses["http"] = with_port(address, listener.getsockname()[1])
-        apps = [(prefix, await stack.enter_async_context(edge(service))) for prefix, edge in edges(service).items()]
+        service.addresses[name] = with_port(address, listener.getsockname()[1])
+        apps = [(prefix, await stack.enter_async_context(edge(service))) for prefix, edge in edges(name).items()]
 
         async def route(scope: Scope, receive: Receive, send: Send) -> None:
             app = next((app for prefix, app in apps if scope["path"].startswith(prefix)), _NOT_FOUND)
-            await app(scope, receive, send)
+            await (_TO_CONSOLE if scope["path"] == "/" else app)(scope, receive, send)
 
         config = uvicorn.Config(
             route,
@@ -64,18 +76,19 @@ async def listening(service: Service, address: str) -> AsyncIterator[str]:
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         config.load()
-        if service.workspace.config.tls.enabled:
+        if service.workspace.config.tls.enabled and name != "console":
             config.ssl = _tls(service)
         server = _Server(config)
         serving = asyncio.create_task(server.serve([listener]))
         try:
-            yield service.addresses["http"]
+            yield service.addresses[name]
         finally:
             server.should_exit = True
             await serving
 
 
 _NOT_FOUND = PlainTextResponse("Not found", 404)
+_TO_CONSOLE = RedirectResponse(f"{ROOT}/", 303)
 
 
 @asynccontextmanager

@@ -130,6 +130,8 @@ def _summary(record: Record, about: Topics) -> str:
             return f"{about.by} chose to {fact('verdict')} {tool}: {outcome}"
         case Kind.APPROVAL_LAPSED:
             return f"an approval for {agent} is {outcome}"
+        case Kind.BLOCK_REVIEWED:
+            return f"{about.by} marked record {fact('refusal')} as a {outcome.replace('_', ' ')}"
         case Kind.BREAKER_CHANGED:
             return f"the breaker of {fact('peer')} is {outcome}"
     subject = agent or fact("name") or fact("policy")

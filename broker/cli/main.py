@@ -12,6 +12,7 @@ COMMANDS = {
     "init": "Create a working folder: config, policy, local CA and token issuer.",
     "serve": "Run the broker.",
     "doctor": "Check a working folder, and say how to fix each fault.",
+    "console": "Print a one-time link that signs a person in to the web console.",
     "agent": "Issue workload credentials.",
     "token": "Issue a token for a user, a person or a workload.",
     "keys": "List and rotate signing keys, certificates and the local CA.",

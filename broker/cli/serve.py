@@ -2,15 +2,16 @@
 
 import asyncio
 import gc
-import logging
 import signal
 import sys
 
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_json
+from broker.console.links import console_url
 from broker.eventloop import new_event_loop
 from broker.server import serving
 from broker.service.runtime import Service
+from broker.telemetry.logs import log_records, logging_to_standard_error
 from broker.workspace import Workspace
 
 app = command_group("Run the broker.")
@@ -23,9 +24,9 @@ def serve(folder: DirOption = DEFAULT_DIR, as_json: JsonOption = False) -> None:
     The first line of output gives the addresses, once they accept connections. The policy file is reloaded when it
     changes; a faulty one is reported and leaves the old in force.
     """
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(Workspace.open(folder), as_json))
+    workspace = Workspace.open(folder)
+    with logging_to_standard_error(workspace.config.telemetry), asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_serve(workspace, as_json))
 
 
 async def _serve(workspace: Workspace, as_json: bool) -> None:
@@ -33,10 +34,13 @@ async def _serve(workspace: Workspace, as_json: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     async with Service.running(workspace, workspace.policy_path) as service, serving(service) as bound:
+        service.store.listeners.append(log_records)
         gc.freeze()  # so that collections do not walk every imported module
         if as_json:
             print_json({"listening": bound})
         else:
             print("Listening: " + ", ".join(f"{name} on {address}" for name, address in bound.items()))
+            if bound.keys() & {"http", "console"}:
+                print(f"Console: {console_url(workspace, bound)} (`broker console` prints a link to sign in)")
         sys.stdout.flush()
         await stop.wait()

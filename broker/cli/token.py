@@ -1,5 +1,6 @@
 """`broker token`: tokens from the working folder's own issuer."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from broker.cli.options import DEFAULT_DIR, DirOption, seconds
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.errors import InputError
 from broker.files import unknown
-from broker.identity import spiffe
+from broker.identity import private_files, spiffe
 from broker.identity.settings import Kind
 from broker.policy import load_policy
 from broker.workspace import Workspace
@@ -32,8 +33,8 @@ def user(
     as_json: JsonOption = False,
 ) -> None:
     """For someone whom agents work for. An entry agent starts tasks with it; it can approve nothing."""
-    workspace = _open(folder, "users")
-    _print(workspace.issuer.user_token(id, _known(workspace, roles), tenant, seconds(ttl)), as_json)
+    workspace = open_issuer(folder, "users")
+    _print(workspace.issuer.user_token(id, known_roles(workspace, roles), tenant, seconds(ttl)), as_json)
 
 
 @app.command()
@@ -46,8 +47,8 @@ def person(
     as_json: JsonOption = False,
 ) -> None:
     """For an approver, auditor or operator. Never give it to an agent."""
-    workspace = _open(folder, "people")
-    _print(workspace.issuer.person_token(id, _known(workspace, roles), tenant, seconds(ttl)), as_json)
+    workspace = open_issuer(folder, "people")
+    _print(workspace.issuer.person_token(id, known_roles(workspace, roles), tenant, seconds(ttl)), as_json)
 
 
 @app.command()
@@ -58,19 +59,30 @@ def workload(
     as_json: JsonOption = False,
 ) -> None:
     """For an agent that has no certificate, such as a stock A2A or MCP client."""
-    workspace = _open(folder, "workloads")
+    workspace = open_issuer(folder, "workloads")
     spiffe_id = spiffe.issuable_id(load_policy(workspace.policy_path), name, workspace.config.trust_domain)
     _print(workspace.issuer.workload_token(name, seconds(ttl), spiffe_id), as_json)
 
 
-def _open(folder: Path, kind: Kind) -> Workspace:
+@app.command()
+def metrics(folder: DirOption = DEFAULT_DIR, as_json: JsonOption = False) -> None:
+    """For Prometheus. It opens /metrics and nothing else, until its file is deleted."""
+    workspace = Workspace.open(folder)
+    path = workspace.path(workspace.config.telemetry.metrics_token_file)
+    _print(
+        private_files.read_or_create(path, lambda: secrets.token_urlsafe().encode()).decode("utf-8-sig").strip(),
+        as_json,
+    )
+
+
+def open_issuer(folder: Path, kind: Kind) -> Workspace:
     workspace = Workspace.open(folder)
     if kind not in workspace.config.issuers.local:
         raise InputError(f"this broker would refuse the token: issuers.local does not list {kind}")
     return workspace
 
 
-def _known(workspace: Workspace, options: list[str]) -> list[str]:
+def known_roles(workspace: Workspace, options: list[str]) -> list[str]:
     """The roles that were asked for. A mistyped one would only show later, as a puzzling refusal."""
     roles = [role.strip() for option in options for role in option.split(",") if role.strip()]
     if workspace.policy_path.exists():  # an embedded broker keeps its policy elsewhere

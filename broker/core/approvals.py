@@ -155,7 +155,9 @@ def follow(chain: Chain, approval_id: str, preview: str) -> Approval:
 
 def lapse(chain: Chain, approval: Approval, state: State) -> None:
     leave_inbox(chain, approval, state)
-    chain.at(approval.grant).record(Kind.APPROVAL_LAPSED, {"approval": approval.id, "state": state})
+    chain.at(approval.grant).record(
+        Kind.APPROVAL_LAPSED, {"approval": approval.id, "action": approval.action, "state": state}
+    )
 
 
 def leave_inbox(chain: Chain, approval: Approval, state: State) -> None:

@@ -40,6 +40,8 @@ class Kind(StrEnum):
     REMOTE_COST = "remote_cost"
     REMOTE_CANCELLED = "remote_cancelled"
     CARD_UNREACHABLE = "card_unreachable"
+    SIGNED_IN = "signed_in"
+    BLOCK_REVIEWED = "block_reviewed"
 
 
 class Record(msgspec.Struct, omit_defaults=True):

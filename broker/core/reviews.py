@@ -70,6 +70,7 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
         "by": person.id,
         "by_roles": person.roles,
         "by_tenant": person.tenant,
+        "asked_at": approval.created_at,
         "expires_at": approval.expires_at,
     }
     chain.record(Kind.APPROVAL_DECIDED, facts, text)

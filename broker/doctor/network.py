@@ -114,13 +114,13 @@ async def _listener(workspace: Workspace, name: str, address: str) -> Finding:
 
 async def _probe(workspace: Workspace, name: str, host: str, port: int) -> bool:
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    trust, server_name = _trust(workspace) if workspace.config.tls.enabled else (None, "")
+    trust, server_name = _trust(workspace) if workspace.config.tls.enabled and name != "console" else (None, "")
     if name == "mtls":  # without a workload's certificate, only the broker's half of the handshake can be tried
         context = ssl.create_default_context(cadata=trust)
         context.set_alpn_protocols(["h2"])
         (await asyncio.open_connection(host, port, ssl=context, server_hostname=server_name))[1].transport.abort()
         return True
-    if name == "http":
+    if name in ("http", "console"):
         async with httpx.AsyncClient(verify=ssl.create_default_context(cadata=trust), trust_env=False) as client:
             url = f"{'https' if trust else 'http'}://{target}/healthz"
             response = await client.get(url, extensions={"sni_hostname": server_name})

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from broker.core import jsontext
+from broker.core import tracing
 from broker.core.policy import Tool
 from broker.core.reasons import Reason, Refusal
 from broker.gate import values
@@ -89,7 +89,7 @@ class GateView:
     @property
     def traceparent(self) -> str:
         """A W3C header for this grant's own outgoing requests."""
-        return f"00-{self.trace_id}-{jsontext.digest(self._holding.view.id.encode())[:16]}-01"
+        return tracing.traceparent(self._holding.view.id)
 
     @cached_property
     def sync(self) -> "blocking.Gate":

@@ -1,28 +1,22 @@
 """An outside issuer's public keys: fetched once, shared by all who wait, and refreshed as the issuer rotates them."""
 
 import asyncio
-import json
 import logging
 import math
-import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jwt
 
 from broker.core.reasons import Reason, Refusal
-from broker.identity.settings import Issuer, key_url
-
-if TYPE_CHECKING:
-    import httpx
+from broker.identity.discovery import json_object, talking_to
+from broker.identity.settings import Issuer
 
 FRESH_SECONDS = 300  # then the keys are fetched again, behind the requests that use them
 STALE_SECONDS = 3600  # the longest that keys are used without hearing from their issuer
 RETRY_SECONDS = 5  # between fetches, however many unknown key ids arrive
-TIMEOUT_SECONDS = 5
-MAX_BYTES = 1024 * 1024
 MIN_RSA_BITS = 2048
 
 _ALGORITHMS = {
@@ -72,14 +66,7 @@ class KeySet:
 
     async def fetch(self) -> list[Key]:
         """Ask the issuer now. Raises ValueError with the cause."""
-        import httpx
-
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                document = await self._document()
-        except (OSError, httpx.HTTPError, httpx.InvalidURL, RecursionError) as error:
-            raise ValueError(str(error) or type(error).__name__) from None
-        members = document.get("keys")
+        members = (await self._document()).get("keys")
         algorithms = self._issuer.algorithms
         keys = [key for jwk in members for key in _usable(jwk, algorithms)] if isinstance(members, list) else None
         if keys is None:
@@ -102,48 +89,16 @@ class KeySet:
             self._tried, self._refreshing = time.monotonic(), None
 
     async def _document(self) -> dict[str, Any]:
-        import httpx
-
         issuer = self._issuer
         if issuer.jwks_file:
-            return _json_object(await asyncio.to_thread(self._locate(issuer.jwks_file).read_bytes))
-        # Loading the trusted roots takes long enough to stall other requests.
-        async with await asyncio.to_thread(self._client, httpx.AsyncClient) as client:
-            if issuer.jwks_url:
-                return await self._get(client, issuer.jwks_url)
-            discovered = await self._get(client, issuer.issuer.rstrip("/") + "/.well-known/openid-configuration")
-            if discovered.get("issuer") != issuer.issuer:
-                raise ValueError(f"its discovery document names the issuer {discovered.get('issuer')!r}")
-            url = key_url(str(discovered.get("jwks_uri")))
-            if issuer.issuer.startswith("https:") and not url.startswith("https:"):
-                raise ValueError("its discovery document points from https to plain http")
-            return await self._get(client, url)
-
-    def _client(self, make: "type[httpx.AsyncClient]") -> "httpx.AsyncClient":
-        issuer = self._issuer
-        verify = ssl.create_default_context(cafile=self._locate(issuer.ca)) if issuer.ca else True
-        # Plain http is for loopback, and must not take a detour through a proxy.
-        return make(verify=verify, trust_env=(issuer.jwks_url or issuer.issuer).startswith("https:"))
-
-    async def _get(self, client: "httpx.AsyncClient", url: str) -> dict[str, Any]:
-        # Raw bytes, since a compressed body could grow past the limit before it is counted.
-        async with client.stream("GET", url, headers={"accept-encoding": "identity"}) as response:
-            if response.status_code != 200:
-                raise ValueError(f"{url} answered {response.status_code}")
-            self.answered_at = "" if "age" in response.headers else response.headers.get("date", "")
-            body = bytearray()
-            async for chunk in response.aiter_raw():
-                body += chunk
-                if len(body) > MAX_BYTES:
-                    raise ValueError(f"{url} sent more than {MAX_BYTES} bytes")
-        return _json_object(bytes(body))
-
-
-def _json_object(content: bytes) -> dict[str, Any]:
-    document = json.loads(content)
-    if not isinstance(document, dict):
-        raise ValueError("the document is not a JSON object")
-    return document
+            try:
+                return json_object(await asyncio.to_thread(self._locate(issuer.jwks_file).read_bytes))
+            except (OSError, RecursionError) as error:
+                raise ValueError(str(error)) from None
+        async with talking_to(issuer, self._locate) as server:
+            document = await server.ask(issuer.jwks_url or server.endpoint(await server.discover(), "jwks_uri"))
+        self.answered_at = server.answered_at
+        return document
 
 
 def _usable(jwk: Any, allowed: tuple[str, ...]) -> list[Key]:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple, Self, TypeVar
 
-from broker.core import calls, jsontext, mcp_calls, outcomes
+from broker.core import calls, jsontext, mcp_calls, outcomes, tracing
 from broker.core.addresses import is_under
 from broker.core.arguments import values_at
 from broker.core.authority import Authority
@@ -129,7 +129,10 @@ class Gateway:
         if given != args and (refusal := self._local_refusal(plan, given)):
             ending = Ending("failed", refusal, None)
         elif served:
-            meta = {CALL_ID_KEY: leave.call_id, "traceparent": _traceparent(leave.call_id)}
+            meta = {
+                CALL_ID_KEY: leave.call_id,
+                "traceparent": tracing.traceparent(tracing.run_id(leave.call_id, leave.run)),
+            }
             ending = await invoke(watched.upstream, served, admitted, meta, plan.tool.timeout_ms or 0)
         else:
             ending = await self._run_code(plan, admitted)
@@ -230,9 +233,3 @@ def _outcome(plan: _Plan, args: Json, ending: Ending, *, stored: bool) -> tuple[
         outcome.result = text.decode()
     outcome.notes = jsontext.encode({**notes, "result_bytes": len(text)}).decode()
     return ending, outcome
-
-
-def _traceparent(call_id: str) -> str:
-    """A call's ID is its task's trace ID, a dash and a digest."""
-    trace_id, _, digest = call_id.partition("-")
-    return f"00-{trace_id}-{digest[:16]}-01"

@@ -1,6 +1,7 @@
 """The one door: every RPC is authenticated here before its use case runs."""
 
 import logging
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -39,8 +40,10 @@ def method_handlers(service: Service, *, by_certificate: bool) -> dict[str, dict
 
 def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
     takes_traceparent = handler.method.input_type is broker_pb2.StartTaskRequest.DESCRIPTOR
+    name = f"{handler.method.containing_service.name}.{handler.method.name}"
 
     async def serve(request: Any, context: Context) -> Any:
+        started, result = time.perf_counter(), "cancelled_by_caller"
         try:
             caller: str | Person
             if handler.for_workloads:
@@ -51,12 +54,17 @@ def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
                 caller = await service.authenticator.person(_bearer(context))
             if takes_traceparent and not request.traceparent:
                 request.traceparent = _only(context, "traceparent")
-            return await handler.call(caller, request)
+            answer, result = await handler.call(caller, request), "ok"
+            return answer
         except Refusal as refusal:
-            status = statuses.to_status(refusal)
+            status, result = statuses.to_status(refusal), refusal.reason
         except Exception:
             log.exception("%s failed", handler.method.name)
             status = statuses.to_status(Refusal(Reason.INTERNAL, "the broker failed; its log says why"))
+            result = Reason.INTERNAL
+        finally:
+            for observer in service.on_answer:
+                observer(name, result, time.perf_counter() - started)
         return await context.abort(*status)
 
     return serve

@@ -39,6 +39,13 @@ class RegistryApi:
 
         return await self._service.decide(cards)
 
+    async def get_card(self, person: Person, request: pb.CardRequest) -> pb.Card:
+        def card(ledger: Ledger, authority: Authority) -> pb.Card:
+            tenant_scope(authority.policy, person, "operator")
+            return _view(ledger, authority.policy, request.agent)
+
+        return await self._service.decide(card)
+
     async def approve_card(self, person: Person, request: pb.ApproveCardRequest) -> pb.Card:
         def approve(ledger: Ledger, authority: Authority) -> pb.Card:
             _operated(authority.policy, person, request.agent)

@@ -3,14 +3,13 @@
 import asyncio
 import hmac
 import logging
-import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import lru_cache, partial
 from typing import NoReturn
 
-from broker.core import jsontext, remote_reports
+from broker.core import jsontext, remote_reports, tracing
 from broker.core.chain import Chain
 from broker.core.reasons import Reason, Refusal
 from broker.core.remote_reports import Failure
@@ -37,7 +36,7 @@ def exchange_for(leave: Leave, method: str, params: Json, extensions: tuple[str,
     # A long one lasts just past the deadline, so that running out of time is recorded as that.
     is_long = method in (messages.SEND, messages.STREAM, messages.SUBSCRIBE)
     timeout_s = max(0, leave.time_ms) / 1000 + 0.05 if is_long else QUICK_TIMEOUT_S
-    headers = {"traceparent": f"00-{leave.trace_id}-{random.getrandbits(64) or 1:016x}-01"}
+    headers = {"traceparent": tracing.traceparent(leave.job or leave.holder)}
     return Exchange(method, params, timeout_s, headers, extensions)
 
 

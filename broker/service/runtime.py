@@ -56,6 +56,7 @@ class Service:
         self.draining = False
         self.addresses: dict[str, str] = {}  # of the listeners, as bound; none when embedded
         self.closing = AsyncExitStack()  # unwound once background work has stopped, before the store closes
+        self.on_answer: list[Callable[[str, str, float], None]] = []  # an RPC's name, its result and its seconds
         self._background: set[asyncio.Task[None]] = set()
 
     @classmethod

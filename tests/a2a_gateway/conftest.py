@@ -38,4 +38,4 @@ def hub_for(tmp_path, vendor):
 def gateway(tmp_path_factory, running_vendor):
     with Gateway(tmp_path_factory.mktemp("gateway"), running_vendor) as served:
         yield served
-        assert "Traceback" not in served.log.read_text()
+        assert not served.logged_errors()

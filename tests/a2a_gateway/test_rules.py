@@ -24,7 +24,7 @@ def gateway(tmp_path_factory, running_vendor):
         trust = ssl.create_default_context(cafile=served.workspace.ca_path)
         with httpx.Client(base_url=served.url, verify=trust, timeout=60) as served.http:
             yield served
-        assert "Traceback" not in served.log.read_text()
+        assert not served.logged_errors()
 
 
 class Client:

@@ -7,6 +7,7 @@ import pytest
 
 from broker.core.reasons import Reason, Refusal
 from broker.identity import jwks
+from broker.identity.discovery import MAX_BYTES
 from tests.support.idp import DISCOVERY, IdentityProvider, rsa_key
 
 ALICE = {"aud": "assistant", "tenant": "42"}
@@ -84,14 +85,14 @@ async def test_a_faulty_issuer_is_an_outage(idp, door, fault, monkeypatch, caplo
         "list": {"/keys": (200, {}, b"[]")},
         "no keys": {"/keys": (200, {}, b"{}")},
         "deep": {"/keys": (200, {}, b"[" * 100_000)},
-        "huge": {"/keys": (200, {}, honest + b" " * jwks.MAX_BYTES)},
-        "compressed": {"/keys": (200, {"content-encoding": "gzip"}, gzip.compress(honest + b" " * jwks.MAX_BYTES))},
+        "huge": {"/keys": (200, {}, honest + b" " * MAX_BYTES)},
+        "compressed": {"/keys": (200, {"content-encoding": "gzip"}, gzip.compress(honest + b" " * MAX_BYTES))},
         "other issuer": {DISCOVERY: (200, {}, json.dumps({**discovery, "issuer": "https://x.example"}).encode())},
         "plain http": {DISCOVERY: (200, {}, json.dumps({**discovery, "jwks_uri": "ftp://127.0.0.1/k"}).encode())},
         "slow": {},
     }[fault]
     if fault == "slow":
-        monkeypatch.setattr(jwks, "TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr("broker.identity.discovery.TIMEOUT_SECONDS", 0.1)
         idp.gate.clear()
     assert await reason(door.user(idp.token(**ALICE))) == Reason.UNAVAILABLE
     assert f"cannot fetch the keys of {idp.url}" in caplog.text

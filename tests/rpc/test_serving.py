@@ -40,7 +40,7 @@ def test_a_broker_that_is_down_or_hung_refuses_and_a_restart_loses_nothing(tmp_p
             served.serve()
             gate.finish("done")
             assert waiting.result() == "done"
-        assert "Traceback" not in served.log.read_text()
+        assert not served.logged_errors()
 
 
 def test_a_workload_jwt_over_plain_text_on_loopback_and_failing_over(tmp_path):

@@ -166,6 +166,10 @@ class Served(Fleet):
         self.process.stdout.close()
         return self.process.wait(PATIENCE_SECONDS)
 
+    def logged_errors(self):
+        """The log's lines about faults that nobody foresaw."""
+        return [line for line in self.log.read_text().splitlines() if '"stack":' in line or "Traceback" in line]
+
     def agent(self, name):
         if name not in self._agents:
             self._agents[name] = Agent.connect(

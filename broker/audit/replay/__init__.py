@@ -44,6 +44,7 @@ STEPS: dict[str, Callable[[Run], None]] = {
     Kind.REMOTE_UPDATE: _no_effect,
     Kind.REMOTE_CANCELLED: _no_effect,
     Kind.REFUSED: _no_effect,
+    Kind.BLOCK_REVIEWED: _no_effect,
     Kind.BREAKER_CHANGED: _no_effect,
 }
 OUTSIDE_TASKS: set[str] = {
@@ -51,6 +52,7 @@ OUTSIDE_TASKS: set[str] = {
     Kind.KEYS_CHANGED,
     Kind.LABELS_CLEARED,
     Kind.CARD_UNREACHABLE,
+    Kind.SIGNED_IN,
 }
 """Kinds of the system chain alone. In a task they are a violation, as is any kind that is not in STEPS."""
 

@@ -1,0 +1,74 @@
+"""Talks to an outside issuer: small JSON answers, soon, with no redirects."""
+
+import asyncio
+import json
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from broker.identity.settings import Issuer, key_url
+
+if TYPE_CHECKING:
+    import httpx
+
+TIMEOUT_SECONDS = 5
+MAX_BYTES = 1024 * 1024
+
+
+class Conversation:
+    def __init__(self, issuer: Issuer, client: "httpx.AsyncClient") -> None:
+        self._issuer, self._client = issuer, client
+        self.answered_at = ""  # the Date header of the last answer, by which to compare clocks
+
+    async def discover(self) -> dict[str, Any]:
+        name = self._issuer.issuer
+        discovered = await self.ask(key_url(name).rstrip("/") + "/.well-known/openid-configuration")
+        if discovered.get("issuer") != name:
+            raise ValueError(f"its discovery document names the issuer {discovered.get('issuer')!r}")
+        return discovered
+
+    def endpoint(self, discovered: dict[str, Any], name: str) -> str:
+        url = key_url(str(discovered.get(name)))
+        if self._issuer.issuer.startswith("https:") and not url.startswith("https:"):
+            raise ValueError("its discovery document points from https to plain http")
+        return url
+
+    async def ask(self, url: str, method: str = "GET", **options: Any) -> dict[str, Any]:
+        # Raw bytes, since a compressed body could grow past the limit before it is counted.
+        async with self._client.stream(method, url, headers={"accept-encoding": "identity"}, **options) as response:
+            if response.status_code != 200:
+                raise ValueError(f"{url} answered {response.status_code}")
+            self.answered_at = "" if "age" in response.headers else response.headers.get("date", "")
+            body = bytearray()
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    raise ValueError(f"{url} sent more than {MAX_BYTES} bytes")
+        return json_object(bytes(body))
+
+
+@asynccontextmanager
+async def talking_to(issuer: Issuer, locate: Callable[[str], Path]) -> AsyncIterator[Conversation]:
+    """Whatever goes wrong in the block is raised as ValueError, with the cause."""
+    import httpx
+
+    def client() -> httpx.AsyncClient:
+        verify = ssl.create_default_context(cafile=locate(issuer.ca)) if issuer.ca else True
+        # Plain http is for loopback, and must not take a detour through a proxy.
+        return httpx.AsyncClient(verify=verify, trust_env=(issuer.jwks_url or issuer.issuer).startswith("https:"))
+
+    try:
+        # Loading the trusted roots takes long enough to stall other requests.
+        async with asyncio.timeout(TIMEOUT_SECONDS), await asyncio.to_thread(client) as opened:
+            yield Conversation(issuer, opened)
+    except (OSError, httpx.HTTPError, httpx.InvalidURL, RecursionError) as error:
+        raise ValueError(str(error) or type(error).__name__) from None
+
+
+def json_object(content: bytes) -> dict[str, Any]:
+    document = json.loads(content)
+    if not isinstance(document, dict):
+        raise ValueError("the document is not a JSON object")
+    return document
