@@ -57,12 +57,12 @@ class CardSigner:
         protected, _, value = PyJWS().encode(payload, self.key, self.public_jwk["alg"], header).split(".")
         return {"protected": protected, "signature": value}
 
-    def sign(self, card: Json) -> Json:
+    def sign(self, card: Json, *more_forms: str) -> Json:
         """Add a signature over the whole card. Those already there stay, which is how a key is rotated.
 
         Each SDK's verifier checks only its own form, so each form that has an endpoint gets a signature.
         """
         content = {name: value for name, value in card.items() if name != "signatures"}
-        wanted = ("as-served", "v03-pyjson", *(["pruned"] if "supportedInterfaces" in content else []))
+        wanted = ("as-served", "v03-pyjson", *more_forms, *(["pruned"] if "supportedInterfaces" in content else []))
         forms = dict.fromkeys(payload for form, payload in payloads(content) if form in wanted)
         return {**content, "signatures": [*(card.get("signatures") or []), *map(self.signature, forms)]}

@@ -127,7 +127,8 @@ class Publisher:
 
     def _sign(self, card: bytes, _kid: str) -> Json:
         kid, key = self._keyring.current
-        return CardSigner.of(key, kid=kid).sign(msgspec.json.decode(card))
+        # The JS verifier loses `securitySchemes` from a card that its own resolver has read. Ours names no address.
+        return CardSigner.of(key, kid=kid).sign(msgspec.json.decode(card), "pruned-no-schemes")
 
 
 def _with_legacy_members(card: Json) -> Json:
