@@ -1,0 +1,291 @@
+"""Google's Agent Development Kit: `plugins=[Gated()]` on the app or the runner."""
+
+import copy
+import json
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.agents.callback_context import CallbackContext
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
+from google.adk.events import Event
+from google.adk.flows.llm_flows.functions import generate_client_function_call_id
+from google.adk.models import LlmRequest, LlmResponse
+from google.adk.plugins import BasePlugin
+from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext, exit_loop, transfer_to_agent
+from google.adk.tools.base_toolset import BaseToolset
+from google.adk.tools.example_tool import ExampleTool
+from google.adk.tools.set_model_response_tool import SetModelResponseTool
+from google.adk.workflow import BaseNode
+from google.adk.workflow._errors import NodeInterruptedError
+from google.genai import types
+
+from broker.adapters.lines import current_line
+from broker.adapters.outlines import Outline, Schema, members, ungated_in
+from broker.adapters.seats import Seat, ToolCall, seat_of, settle
+from broker.adapters.usage import Usage
+from broker.core.reasons import Reason
+from broker.gate import results
+from broker.gate.errors import ApprovalRequired, Denied
+
+RunTool = Callable[..., Awaitable[Any]]
+
+_RUN_ELSEWHERE = ("ManagedAgent", "LangGraphAgent", "RemoteA2aAgent")  # by name: each needs packages of its own
+_announced: ContextVar[ToolContext | None] = ContextVar("broker_adk_call", default=None)
+
+
+class _AskedUser(Exception):
+    """The tool itself asked for a confirmation or a credential, and ADK will call it again."""
+
+
+class Gated(BasePlugin):
+    """List it first: a plugin that answers a callback keeps the later ones from hearing of it."""
+
+    def __init__(self) -> None:
+        super().__init__("broker")
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        line, config = current_line(), invocation_context.run_config
+        seat = Seat(line, line.first, blocking=False)
+        agent = invocation_context.agent
+        paths = ungated_in(members(getattr(agent, "root_agent", agent), outline)) if agent else {}
+        if invocation_context.live_request_queue or (config and config.support_cfc):
+            paths.setdefault(seat.agent, []).append("run_live")
+        seat.require_named(paths)
+        line.run.go_on(line.first)
+
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        if event.long_running_tool_ids:
+            line = current_line()
+            line.run.pause(line.first)
+
+    async def before_agent_callback(self, *, agent: BaseAgent, callback_context: CallbackContext) -> None:
+        """The steps of a workflow and task sub-agents pass no tool callback."""
+        await _seat(agent)
+
+    async def after_agent_callback(self, *, agent: BaseAgent, callback_context: CallbackContext) -> None:
+        in_workflow = isinstance(agent.parent_agent, SequentialAgent | ParallelAgent | LoopAgent)
+        if in_workflow or getattr(agent, "mode", None) in ("task", "single_turn"):
+            await current_line().leave(agent.name, blocking=False)
+
+    async def before_model_callback(
+        self, *, callback_context: CallbackContext, llm_request: LlmRequest
+    ) -> LlmResponse | None:
+        seat, config = await _seat_for(callback_context), llm_request.config
+        if said := _Transcript(seat).replay():
+            return said
+        hosted = []
+        for tool in config.tools or ():
+            given = vars(tool) if isinstance(tool, types.Tool) else {}
+            hosted += [name for name, value in given.items() if value is not None]
+            for declared in given.get("function_declarations") or ():
+                if seat.injected(declared.name):
+                    given["function_declarations"] = [_shown(seat, each) for each in given["function_declarations"]]
+        seat.require_named({seat.agent: set(hosted) - {"function_declarations", "computer_use"}})
+        prompt = (config.system_instruction, llm_request.contents)
+        await seat.reserve(_model_call(callback_context), llm_request.model or "", prompt, config.max_output_tokens)
+        return None
+
+    async def after_model_callback(self, *, callback_context: CallbackContext, llm_response: LlmResponse) -> None:
+        if llm_response.partial:
+            return
+        _Transcript(await _seat_for(callback_context)).record(llm_response)
+        if (used := llm_response.usage_metadata) is not None:
+            input = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
+            output = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
+            await settle(_model_call(callback_context), Usage(input, output, used.cached_content_token_count or 0))
+
+    async def before_tool_callback(
+        self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
+    ) -> dict[str, Any] | None:
+        if type(tool) is BaseTool:  # ADK's stand-in for a name that it does not know
+            return (await (await _seat_for(tool_context)).no_such_tool(tool.name, tool_args)).for_model()
+        # The gate goes around the tool itself, since the callbacks after this one may still change the arguments.
+        own = vars(tool).get("run_async")
+        if not (isinstance(own, _GatedRun) and own.tool is tool):
+            vars(tool)["run_async"] = _GatedRun(tool, None if isinstance(own, _GatedRun) else own)
+        _announced.set(tool_context)
+        return None
+
+
+class _GatedRun:
+    def __init__(self, tool: BaseTool, patched: RunTool | None) -> None:
+        self.tool = tool
+        self._run: RunTool = patched or type(tool).run_async.__get__(tool)
+
+    async def __call__(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        if _announced.get() is not tool_context or _only_steers(self.tool):  # or another runner shares the tool
+            return await self._run(args=args, tool_context=tool_context)
+        call = ToolCall(self.tool.name, args, tool_context.function_call_id or "")
+        memo: dict[str, Any] = {}
+        try:
+            seat = await _seat_for(tool_context)
+            if tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
+                raise Denied(Reason.APPROVAL_REJECTED, "the user said no", hint="A person said no. Do not try again.")
+            if getattr(self.tool, "func", None) is transfer_to_agent:
+                return await self._transfer(seat, call, tool_context)
+            transcript = _Transcript(seat)
+            if call.key not in transcript.answers:
+                memo = transcript.child(call.key) or _saved_in_session(tool_context)
+                answer = await self._answer(seat, call, tool_context, memo)
+                transcript.note(call.key, answer)
+                return answer
+            return transcript.answers[call.key]
+        except ApprovalRequired as pending:
+            payload = {"approval_id": pending.approval_id} | ({"sub_agent": memo} if memo else {})
+            _Transcript(seat).note_child(call.key, memo)
+            tool_context.request_confirmation(hint="Confirm this once a person has decided.", payload=payload)
+            tool_context.actions.skip_summarization = True
+            return pending.for_model()
+        except Denied as refusal:
+            return refusal.for_model()
+
+    async def _answer(self, seat: Seat, call: ToolCall, context: ToolContext, memo: dict[str, Any]) -> Any:
+        placeholder = None
+
+        async def run(args: dict[str, Any]) -> Any:
+            nonlocal placeholder
+            value = await self._run(args=args, tool_context=context)
+            if context.actions.requested_tool_confirmations or context.actions.requested_auth_configs:
+                placeholder = value
+                raise _AskedUser
+            return value
+
+        try:
+            if not isinstance(self.tool, AgentTool):
+                return await seat.call(
+                    call._replace(schema=_schema(self.tool)), run, (_AskedUser, NodeInterruptedError)
+                )
+            if type(self.tool).run_async is AgentTool.run_async:
+                memo.update({"said": {}, "answers": {}, "children": {}} | memo, heard={})
+            return await seat.delegate(
+                self.tool.agent.name, call, lambda: run(call.args), (NodeInterruptedError,), memo=memo
+            )
+        except _AskedUser:
+            return placeholder
+        except ApprovalRequired:
+            raise
+        except Denied as refusal:
+            return refusal.for_model()
+
+    async def _transfer(self, seat: Seat, call: ToolCall, context: ToolContext) -> Any:
+        reason = {"goal": call.args["transfer_reason"]} if call.args.get("transfer_reason") else {}
+        await seat.hand_over(call.args.get("agent_name", ""), call._replace(args=reason))
+        return await self._run(args=call.args, tool_context=context)
+
+
+class _Transcript:
+    """AgentTool throws its child's session away. So that the child can go on after a pause, what it has said and
+    been answered is kept with the confirmation request, and played back to it free of charge."""
+
+    def __init__(self, seat: Seat) -> None:
+        memo = seat.line.memo
+        self._kept = "heard" in memo
+        self._agent = seat.agent
+        self._said: list[str] = memo["said"].setdefault(seat.agent, []) if self._kept else []
+        self._heard: dict[str, int] = memo.get("heard", {})
+        self._children: dict[str, Any] = memo.get("children", {})
+        self.answers: dict[str, Any] = memo.get("answers", {})
+
+    def replay(self) -> LlmResponse | None:
+        place = self._heard.get(self._agent, 0)
+        if place >= len(self._said):
+            return None
+        self._heard[self._agent] = place + 1
+        return LlmResponse.model_validate_json(self._said[place])
+
+    def record(self, response: LlmResponse) -> None:
+        if self._kept:
+            for call in response.get_function_calls():
+                call.id = call.id or generate_client_function_call_id()
+            self._said.append(response.model_dump_json(include={"content"}, exclude_none=True))
+            self._heard[self._agent] = len(self._said)
+
+    def note(self, key: str, answer: Any) -> None:
+        if self._kept:
+            self.answers[key] = json.loads(results.as_json(answer))
+
+    def child(self, key: str) -> dict[str, Any]:
+        return self._children.pop(key, {})  # type: ignore[no-any-return]
+
+    def note_child(self, key: str, memo: dict[str, Any]) -> None:
+        self._children[key] = memo
+
+
+def _saved_in_session(context: ToolContext) -> dict[str, Any]:
+    for event in reversed(context.session.events if context.tool_confirmation else ()):
+        if asked := event.actions.requested_tool_confirmations.get(context.function_call_id or ""):
+            return copy.deepcopy(asked.payload.get("sub_agent", {})) if isinstance(asked.payload, dict) else {}
+    return {}
+
+
+def outline(agent: BaseNode) -> Outline:
+    found = Outline(agent.name, children=list(getattr(agent, "sub_agents", ())))
+    for node in getattr(getattr(agent, "graph", None), "nodes", ()):
+        if isinstance(node, BaseAgent) or hasattr(node, "graph"):
+            found.children.append(node)
+        elif hasattr(node, "tool"):
+            found.ungated.append(node.name)
+    if any(kind.__name__ in _RUN_ELSEWHERE for kind in type(agent).__mro__):
+        found.ungated.append("model")
+    if not isinstance(agent, LlmAgent):
+        return found
+    if agent.code_executor:
+        found.ungated.append("code_execution")
+    for tool in agent.tools:
+        if isinstance(tool, AgentTool):
+            found.children.append(tool.agent)
+            if not tool.include_plugins:
+                found.ungated.append(f"agent:{tool.name}")
+        elif isinstance(tool, BaseToolset):
+            found.notes.append(f"add the tools of {type(tool).__name__}")
+        elif isinstance(tool, BaseTool) and type(tool).run_async is BaseTool.run_async:
+            if not isinstance(tool, ExampleTool):
+                found.ungated.append("retrieval" if tool.name == "vertex_ai_search" else tool.name)
+        elif isinstance(tool, BaseAgent):
+            found.children.append(tool)
+        elif not _only_steers(tool):
+            found.tools[getattr(tool, "name", None) or getattr(tool, "__name__", "")] = _schema(tool)
+    return found
+
+
+def _only_steers(tool: Any) -> bool:
+    """ADK's own tools for ending a loop, a task or a turn. They have no other effect."""
+    return isinstance(tool, FinishTaskTool | SetModelResponseTool) or getattr(tool, "func", tool) is exit_loop
+
+
+def _seat(agent: BaseAgent) -> Awaitable[Seat]:
+    via, above = list[str](), agent.parent_agent
+    while above:
+        via.insert(0, above.name)
+        above = above.parent_agent
+    return seat_of(agent.name, via)
+
+
+def _seat_for(context: CallbackContext) -> Awaitable[Seat]:
+    agent = context.get_invocation_context().agent
+    return _seat(agent) if isinstance(agent, BaseAgent) else seat_of(context.agent_name)
+
+
+def _model_call(context: CallbackContext) -> tuple[Any, ...]:
+    return current_line(), context.invocation_id, context.agent_name
+
+
+def _schema(tool: Any) -> Schema:
+    declared = (tool if isinstance(tool, BaseTool) else FunctionTool(tool))._get_declaration()
+    return _parameters(declared) if declared else {}
+
+
+def _parameters(declared: types.FunctionDeclaration) -> Schema:
+    if declared.parameters:
+        return declared.parameters.json_schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return declared.parameters_json_schema or {}
+
+
+def _shown(seat: Seat, declared: types.FunctionDeclaration) -> types.FunctionDeclaration:
+    if not seat.injected(declared.name or ""):
+        return declared
+    schema = seat.shown(declared.name or "", _parameters(declared))
+    return declared.model_copy(update={"parameters": None, "parameters_json_schema": schema})

@@ -1,0 +1,301 @@
+"""LangChain and LangGraph: `middleware=[Gated("name")]` on each agent, or `Gated("name").tool_node(tools)`.
+
+Two callback handlers apply to all that runs inside a task. One charges every chat model, in hand-built graphs too.
+The other stops a model's tool call that did not come through the middleware.
+"""
+
+import functools
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tools import BaseTool
+from langchain_core.tracers.context import register_configure_hook
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+from langgraph.pregel import Pregel
+from langgraph.types import Command, interrupt
+
+from broker.adapters.lines import Line, current_line, line_if_any
+from broker.adapters.outlines import Outline, Schema, mentioned, policy_name
+from broker.adapters.seats import Seat, ToolCall, active_seat, for_model, seat_of, settle
+from broker.adapters.usage import Usage
+from broker.gate import results
+from broker.gate.errors import ApprovalRequired, Denied, ToolFailed
+from broker.gate.link import run_inline
+
+Handler = Callable[[ToolCallRequest], Awaitable[Any]]
+
+_admitted: ContextVar[tuple[Line | None, str | None]] = ContextVar("broker_admitted", default=(None, None))
+
+
+class Gated(AgentMiddleware[Any, Any]):
+    """List it last, so that it sees each call as the other middleware leaves it."""
+
+    def __init__(
+        self, agent: str, *, delegates: Mapping[str, str] | None = None, hands_off: Mapping[str, str] | None = None
+    ) -> None:
+        """Both map a tool to an agent: `delegates` if it only runs that agent, `hands_off` if it only goes to it."""
+        super().__init__()
+        self.agent = agent
+        self._delegates = dict(delegates or {})
+        self._hands_off = dict(hands_off or {})
+
+    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+        """For a hand-built graph, in place of `ToolNode(tools)`."""
+        return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        return run_inline(self._model(request, _as_async(handler), blocking=True))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        return await self._model(request, handler, blocking=False)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return run_inline(self._tool(request, _as_async(handler), blocking=True))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return await self._tool(request, handler, blocking=False)
+
+    async def _model(self, request: ModelRequest[Any], handler: Any, *, blocking: bool) -> Any:
+        seat = await seat_of(self.agent, blocking=blocking)
+        seat.require_named({self.agent: _hosted(request.tools)})
+        line = Line(seat.line.run, seat.gate, "model")  # tells the meter whose call this is
+        try:
+            with line:
+                return await handler(request.override(tools=[_shown(seat, tool) for tool in request.tools]))
+        finally:
+            seat.line.stop = line.stop or seat.line.stop
+
+    async def _tool(self, request: ToolCallRequest, handler: Handler, *, blocking: bool) -> Any:
+        while True:
+            try:
+                return await self._attempt(await seat_of(self.agent, blocking=blocking), request, handler)
+            except ApprovalRequired as pending:
+                # What the run is resumed with decides nothing: the broker is simply asked again.
+                interrupt(pending.for_model() | {"agent": self.agent, "tool": request.tool_call["name"]})
+            except Denied as refusal:
+                return _message(request, for_model(refusal), status="error")
+
+    async def _attempt(self, seat: Seat, request: ToolCallRequest, handler: Handler) -> Any:
+        name, args = request.tool_call["name"], request.tool_call["args"]
+        if request.tool is None:
+            raise await seat.no_such_tool(name, args)
+        call = ToolCall(name, args, f"{_turn(request.state)}/{request.tool_call['id']}", _schema(request.tool))
+        attempt = _Attempt(request, request.tool, handler)
+        try:
+            if name in self._hands_off:
+                await seat.hand_over(self._hands_off[name], call)
+                value = await attempt.run(args)
+            elif name in self._delegates:
+                value = await seat.delegate(self._delegates[name], call, lambda: attempt.run(args), (GraphInterrupt,))
+            else:
+                value = await seat.call(call, attempt.run, (GraphInterrupt,))
+        except Exception as error:
+            if error is not attempt.error:
+                raise
+            return attempt.answer
+        return attempt.answer_with(value)
+
+
+class _Attempt:
+    """One run of a tool. The gate must see what it returned or raised, and not the text that LangGraph makes of it."""
+
+    def __init__(self, request: ToolCallRequest, tool: BaseTool, handler: Handler) -> None:
+        self._request, self._tool, self._handler = request, tool, handler
+        self._started = False
+        self._raised: Exception | None = None
+        self._value: Any = None
+        self.answer: Any = None
+        self.error: Exception | None = None  # one that LangGraph has already answered
+
+    async def run(self, args: dict[str, Any]) -> Any:
+        call = self._request.tool_call.copy()
+        call["args"] = args
+        before = _admitted.set((current_line(), call["id"]))
+        try:
+            self.answer = await self._handler(self._request.override(tool_call=call, tool=self._watched()))
+        finally:
+            _admitted.reset(before)
+        if self._raised or (not self._started and getattr(self.answer, "status", "") == "error"):
+            self.error = self._raised or ToolFailed("the arguments do not suit the tool")
+            raise self.error
+        if not self._started or isinstance(self._value, ToolMessage | Command):
+            self._value = _said(self.answer)
+        elif self._tool.response_format == "content_and_artifact":
+            self._value = self._value[0]
+        return self._value
+
+    def answer_with(self, value: Any) -> Any:
+        """The gate gives another value for a repeat, and where it took something out."""
+        if self.answer is not None and value is self._value:
+            return self.answer
+        text = value if isinstance(value, str) else results.as_json(value).decode()
+        message = _message(self._request, text, artifact=getattr(self.answer, "artifact", None))
+        if isinstance(self.answer, Command) and isinstance(update := self.answer.update, dict):
+            others = [each for each in update.get("messages", ()) if not _answers(each, message.tool_call_id)]
+            return Command(
+                graph=self.answer.graph, goto=self.answer.goto, update=update | {"messages": [*others, message]}
+            )
+        return message
+
+    def _watched(self) -> BaseTool:
+        tool = self._tool.model_copy()
+        run, arun = tool._run, tool._arun
+
+        async def watch(work: Callable[[], Awaitable[Any]]) -> Any:
+            self._started = True
+            try:
+                self._value = await work()
+            except Exception as error:
+                self._raised = error
+                raise
+            return self._value
+
+        vars(tool)["_run"] = functools.wraps(run)(lambda *a, **k: run_inline(watch(lambda: _as_async(run)(*a, **k))))
+        vars(tool)["_arun"] = functools.wraps(arun)(lambda *a, **k: watch(lambda: arun(*a, **k)))
+        return tool
+
+
+class _Meter(BaseCallbackHandler):
+    """Under an event loop, LangChain runs these in a thread."""
+
+    raise_error = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, *, run_id: UUID, **given: Any) -> None:
+        seat, about = active_seat(blocking=True), given.get("metadata") or {}
+        tools = (given.get("invocation_params") or {}).get("tools") or ()
+        seat.require_named({seat.agent: _hosted(tools)})
+        model = about.get("ls_model_name") or about.get("ls_provider") or ""
+        run_inline(seat.reserve(run_id, model, messages, about.get("ls_max_tokens")))
+
+    def on_llm_start(self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **given: Any) -> None:
+        self.on_chat_model_start(serialized, prompts, run_id=run_id, **given)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        answers = [getattr(each, "message", None) for choices in response.generations for each in choices]
+        used = next((usage for each in answers if (usage := getattr(each, "usage_metadata", None))), None)
+        cached = used and used.get("input_token_details", {}).get("cache_read")
+        run_inline(settle(run_id, used and Usage(used["input_tokens"], used["output_tokens"], cached or 0)))
+
+
+class _Watch(BaseCallbackHandler):
+    raise_error = run_inline = ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **given: Any) -> None:
+        """Only a model's call has an ID. A tool that another tool uses is part of that one's work."""
+        line, admitted = _admitted.get()
+        if (id := given.get("tool_call_id")) and (id != admitted or line is not current_line()):
+            seat = active_seat()
+            seat.require_named({seat.agent: [serialized["name"]]})
+
+    def on_chain_start(self, *_: Any, parent_run_id: UUID | None = None, **__: Any) -> None:
+        if parent_run_id is None:
+            line = current_line()
+            line.run.go_on(line.first)
+
+    def on_chain_error(self, error: BaseException, **_: Any) -> None:
+        if isinstance(error, GraphInterrupt):
+            active_seat().pause()
+
+
+class _InsideTasks:
+    """Stands in for the context variable that LangChain looks a handler up in."""
+
+    def __init__(self, handler: BaseCallbackHandler) -> None:
+        self._handler = handler
+
+    def get(self) -> BaseCallbackHandler | None:
+        return self._handler if line_if_any() else None
+
+
+for _handler in (_Meter(), _Watch()):
+    register_configure_hook(_InsideTasks(_handler), inheritable=True)  # type: ignore[arg-type]
+
+
+def outline(graph: Pregel[Any, Any, Any, Any]) -> Outline:
+    found = Outline(policy_name(graph.get_name()))
+    for node in graph.nodes.values():
+        found.children += node.subgraphs
+        for tool in node.bound.tools_by_name.values() if isinstance(node.bound, ToolNode) else ():
+            bodies = [getattr(tool, kind, None) for kind in ("func", "coroutine", "_run")]
+            if children := [child for body in bodies for child in mentioned(body, Pregel)]:
+                found.children += children
+                found.notes.append(f"{tool.name} runs an agent: list it in Gated(delegates=...)")
+            else:
+                found.tools[tool.name] = _schema(tool)
+        for listed in mentioned(getattr(node.bound, "func", None), list):  # create_agent keeps its tools in a closure
+            found.ungated += _hosted(listed)
+    return found
+
+
+def _as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def run(*args: Any, **named: Any) -> Any:
+        return fn(*args, **named)
+
+    return run
+
+
+def _hosted(tools: Sequence[Any]) -> list[str]:
+    """The tools that the provider runs itself. Each provider has its own way to declare a function."""
+    declared = [tool for tool in tools if isinstance(tool, dict) and tool]
+    functions = ("function", "input_schema", "parameters", "function_declarations", "toolSpec", "properties")
+    return [
+        str(tool.get("name") or tool.get("type") or next(name for name, value in tool.items() if value is not None))
+        for tool in declared
+        if tool.get("type") not in ("function", "custom") and not any(map(tool.get, functions))
+    ]
+
+
+_schemas: dict[Any, Schema] = {}
+
+
+def _schema(tool: BaseTool) -> Schema:
+    """LangChain takes a millisecond to make one."""
+    if not isinstance(tool.args_schema, type):
+        return convert_to_openai_tool(tool)["function"].get("parameters", {})  # type: ignore[no-any-return]
+    if tool.args_schema not in _schemas:
+        _schemas[tool.args_schema] = convert_to_openai_tool(tool)["function"].get("parameters", {})
+    return _schemas[tool.args_schema]
+
+
+def _shown(seat: Seat, tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
+    if isinstance(tool, dict) or not seat.injected(tool.name):
+        return tool
+    parameters = seat.shown(tool.name, _schema(tool))
+    return {
+        "type": "function",
+        "function": {"name": tool.name, "description": tool.description, "parameters": parameters},
+    }
+
+
+def _turn(state: Any) -> int:
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    return len(messages) if isinstance(messages, list) else 0
+
+
+def _message(request: ToolCallRequest, text: str, **fields: Any) -> ToolMessage:
+    return ToolMessage(text, name=request.tool_call["name"], tool_call_id=request.tool_call["id"], **fields)
+
+
+def _answers(message: Any, call_id: str) -> bool:
+    return isinstance(message, ToolMessage) and message.tool_call_id == call_id
+
+
+def _said(answer: Any) -> Any:
+    """What the model will read of a message or a command that the tool made itself."""
+    if isinstance(answer, Command):
+        update = answer.update if isinstance(answer.update, dict) else {}
+        answer = next((each for each in reversed(update.get("messages", ())) if isinstance(each, ToolMessage)), None)
+    content = getattr(answer, "content", answer)
+    try:
+        return json.loads(content) if isinstance(content, str) and content.startswith(("{", "[")) else content
+    except (ValueError, RecursionError):
+        return content

@@ -1,0 +1,96 @@
+"""What can be read off an agent tree without running it: for the check at the start, and for a draft policy."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, TypeVar
+
+from broker.errors import InputError
+
+T = TypeVar("T")
+Schema = dict[str, Any]
+
+
+@dataclass
+class Outline:
+    """One agent."""
+
+    name: str
+    tools: dict[str, Schema] = field(default_factory=dict)
+    children: list[Any] = field(default_factory=list)
+    """The framework's agents that it calls, hands off to or runs as steps."""
+    ungated: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a person who drafts the policy must look into."""
+
+
+@dataclass
+class Member:
+    agent: Any
+    outline: Outline
+    via: tuple[str, ...]
+    """The shortest way down to it, from the root to its parent."""
+
+
+class Ungated(InputError):
+    """The run would use something that cannot be gated, and that the policy does not name."""
+
+    def __init__(self, paths: Mapping[str, Iterable[str]]) -> None:
+        self.paths = {agent: sorted(set(names)) for agent, names in paths.items()}
+        listed = "".join(f"\n  agents.{agent}.ungated: [{', '.join(names)}]" for agent, names in self.paths.items())
+        super().__init__(f"these cannot be gated. Remove them, or name them in the policy to let them run:{listed}")
+
+
+def members(root: Any, outline_of: Callable[[Any], Outline]) -> list[Member]:
+    """The root first. Agents may reach each other in a circle."""
+    found, seen = [Member(root, outline_of(root), ())], {id(root)}
+    for member in found:
+        for child in member.outline.children:
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(Member(child, outline_of(child), (*member.via, member.outline.name)))
+    return found
+
+
+def ungated_in(tree: Iterable[Member]) -> dict[str, list[str]]:
+    paths: dict[str, list[str]] = {}
+    for member in tree:
+        if member.outline.ungated:
+            paths.setdefault(member.outline.name, []).extend(member.outline.ungated)
+    return paths
+
+
+def policy_name(agent: str) -> str:
+    """ "Triage Agent" is Triage_Agent in a policy."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", agent)
+
+
+def mentioned(fn: Any, kind: type[T]) -> list[T]:
+    """The objects of a kind, such as agents, that a function's own code names or is bound to."""
+    values: list[Any] = []
+    while isinstance(fn := inspect.unwrap(fn), functools.partial):
+        values += [*fn.args, *fn.keywords.values()]
+        fn = fn.func
+    if code := getattr(fn, "__code__", None):
+        names = set(_names(code))
+        owner = getattr(getattr(fn, "__self__", None), "__dict__", {})
+        values += [scope[name] for scope in (fn.__globals__, owner) for name in sorted(names) if name in scope]
+        values += [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+        for cell in fn.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                values.append(cell.cell_contents)
+    for value in values.copy():
+        if isinstance(value, dict | list | tuple):
+            values += value.values() if isinstance(value, dict) else value
+    return list({id(value): value for value in values if isinstance(value, kind)}.values())
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -1,0 +1,21 @@
+import itertools
+from pathlib import Path
+
+import pytest
+
+from tests.adapters.stage import Stage
+from tests.support.fleet import Embedded
+
+_tenants = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def shared_hub(tmp_path_factory):
+    with Embedded(tmp_path_factory.mktemp("hub"), Path(__file__).with_name("policy.yaml").read_text()) as hub:
+        yield hub
+
+
+@pytest.fixture
+def stage(shared_hub):
+    """Each test has a tenant of its own, and so its own breakers, conversations and approvals."""
+    return Stage(shared_hub, f"tenant-{next(_tenants)}")
