@@ -11,7 +11,7 @@ from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.events import Event
-from google.adk.flows.llm_flows.functions import generate_client_function_call_id
+from google.adk.flows.llm_flows.functions import generate_client_function_call_id, generate_request_confirmation_event
 from google.adk.models import LlmRequest, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext, exit_loop, transfer_to_agent
@@ -138,6 +138,8 @@ class _GatedRun:
             _Transcript(seat).note_child(call.key, memo)
             tool_context.request_confirmation(hint="Confirm this once a person has decided.", payload=payload)
             tool_context.actions.skip_summarization = True
+            if tool_context.tool_confirmation:
+                await _ask_again(call, tool_context)
             return pending.for_model()
         except Denied as refusal:
             return refusal.for_model()
@@ -212,6 +214,16 @@ class _Transcript:
 
     def note_child(self, key: str, memo: dict[str, Any]) -> None:
         self._children[key] = memo
+
+
+async def _ask_again(call: ToolCall, context: ToolContext) -> None:
+    """ADK drops the request of a call that it is running again after a confirmation."""
+    invocation = context.get_invocation_context()
+    part = types.Part(function_call=types.FunctionCall(id=call.id, name=call.tool, args=call.args))
+    asked, answered = Event(content=types.ModelContent([part])), Event(actions=context.actions)
+    if event := generate_request_confirmation_event(invocation, asked, answered):
+        event.node_info.path = context.node_path
+        await invocation._enqueue_event(event)
 
 
 def _saved_in_session(context: ToolContext) -> dict[str, Any]:

@@ -87,11 +87,14 @@ class Line:
     def __exit__(self, *_: object) -> None:
         _current.set(self._outer)
 
-    async def gate_of(self, agent: str, via: Sequence[str], *, blocking: bool) -> GateView:
-        """An agent that starts unannounced is a delegation too: from the last of `via` that is here, down the rest."""
+    async def find(self, agent: str, *, blocking: bool) -> GateView | None:
         if agent not in self._gates:
             await self._restore(blocking=blocking)
-        if agent not in self._gates:
+        return self._gates.get(agent)
+
+    async def gate_of(self, agent: str, via: Sequence[str], *, blocking: bool) -> GateView:
+        """An agent that starts unannounced is a delegation too: from the last of `via` that is here, down the rest."""
+        if not await self.find(agent, blocking=blocking):
             here = max((place for place, name in enumerate(via) if name in self._gates), default=None)
             gate, path = (self.active, ()) if here is None else (self._gates[via[here]], via[here + 1 :])
             for name in (*path, agent):

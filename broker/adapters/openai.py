@@ -110,7 +110,7 @@ class _Guard(AgentHooks[Any]):
         self._name, self._via, self._ungated = policy_name(agent.name), via, ungated
         self._theirs: AgentHooks[Any] = getattr(agent.hooks, "_theirs", agent.hooks) or AgentHooks()
         self._gated: dict[int, tuple[FunctionTool, FunctionTool]] = {}
-        for hook in ("on_start", "on_handoff", "on_tool_start", "on_tool_end"):
+        for hook in ("on_handoff", "on_tool_start", "on_tool_end"):
             setattr(self, hook, getattr(self._theirs, hook))
 
     def attach(self) -> None:
@@ -120,13 +120,17 @@ class _Guard(AgentHooks[Any]):
     def _seat(self) -> Awaitable[Seat]:
         return seat_of(self._name, self._via)
 
+    async def on_start(self, context: Any, agent: Agent[Any]) -> None:
+        await self._seat()
+        await self._theirs.on_start(context, agent)
+
     async def on_llm_start(
         self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
         if agent is not self.agent or not all(isinstance(each, _GatedHandoff) for each in agent.handoffs):
             raise InputError(f"{agent.name} was cloned or given hand-offs after protect(): call protect() on it again")
         seat = await self._seat()
-        seat.require_named(self._ungated)
+        seat.require_named(self._ungated | {self._name: [*self._ungated.get(self._name, ()), *_hosted(agent.tools)]})
         seat.line.active = seat.gate
         model = agent.model or get_default_model()
         name = model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
@@ -147,9 +151,9 @@ class _Guard(AgentHooks[Any]):
     async def _get_all_tools(self, run_context: Context) -> list[Tool]:
         listed = await type(self.agent).get_all_tools(self.agent, run_context)
         tools = [self._gated_tool(tool) if isinstance(tool, FunctionTool) else tool for tool in listed]
-        if line_if_any():  # saved state may be loaded before its task is resumed
-            seat = await self._seat()
-            seat.require_named(self._ungated | {self._name: [*self._ungated.get(self._name, ()), *_hosted(tools)]})
+        # Loading saved state lists the tools of every paused agent, whose turn it is not.
+        if (line := line_if_any()) and (gate := await line.find(self._name, blocking=False)):
+            seat = Seat(line, gate, blocking=False)
             for place, tool in enumerate(tools):
                 if isinstance(tool, FunctionTool) and seat.injected(tool.qualified_name):
                     tools[place] = shown = copy.copy(tool)

@@ -110,14 +110,13 @@ async def test_a_refused_delegation_never_starts_the_child(stage, variant):
 async def test_parallel_siblings_share_one_budget_and_keep_their_own_grants(stage, variant):
     search = ("search", {"query": "a", "limit": 1})
     left = Part("left", [[search], [lookup(f"L{n}") for n in range(4)]], stage.tools("lookup", "search"))
-    right = Part("right", [[note("hi")], [lookup(f"R{n}") for n in range(4)]], stage.tools("lookup", "note"))
+    right = Part("right", [[refund(1)], [lookup(f"R{n}") for n in range(4)]], stage.tools("lookup", "refund"))
     boss = Part("boss", [[ask("left"), ask("right")]], asks=[left, right])
     _, task = await stage.play(variant, boss, budget={"tool_calls": 5})
     assert left.read() == right.read() == {"error": "tool_not_allowed"}
     assert len(stage.ran) == used(stage, task)["tool_calls"] == 5
     assert all(chain == {"L": "boss>left", "R": "boss>right"}[name[0]] for chain, _, name in stage.ran)
-    errors = [part.read(1, place).get("error") for part in (left, right) for place in range(4)]
-    assert errors.count("budget_exceeded") == 3
+    assert f"{left.answers} {right.answers}".count("budget_exceeded") == 3
 
 
 @every_variant
