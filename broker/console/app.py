@@ -70,6 +70,8 @@ def private_pages(service: Service) -> dict[str, Page]:
         "GET /cards": operations.cards,
         "GET /cards/{name}": operations.card,
         "POST /cards/{name}": operations.decide_card,
+        "GET /cards/mcp/{name}": operations.server,
+        "POST /cards/mcp/{name}": operations.decide_definition,
         "GET /breakers": operations.breakers,
         "POST /breakers": operations.reset_breaker,
     }

@@ -69,6 +69,11 @@ def oddities(value: Any) -> list[str]:
     return found
 
 
+def shortest_first(args: dict[str, Any]) -> list[tuple[str, Any]]:
+    """So that a long body cannot bury a recipient or an amount."""
+    return sorted(args.items(), key=lambda item: len(json.dumps(item[1])) // 40)
+
+
 def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -120,6 +125,7 @@ templates.filters |= {
     for each in (reveal, editable, editable_json, oddities, pretty, compact, duration, dollars, moment)
 }
 templates.filters |= {
+    "shortest_first": shortest_first,
     "from_json": json.loads,
     "number": "{:,}".format,
     "segment": lambda text: quote(text, safe=""),

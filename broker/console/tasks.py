@@ -43,8 +43,10 @@ async def search(visit: SignedIn) -> Response:
     if replace(wanted, tenant="", user="", since=0, until=0) == Filter():
         wanted.kind = Kind.TASK_STARTED
     page = await audit.search(wanted, cursor=_cursor(visit), limit=TASKS_A_PAGE)
-    matches = {event.trace_id: event for event in reversed(page.events) if event.trace_id != SYSTEM}
-    rows = [await _row(audit, event) for event in page.events if matches.get(event.trace_id) is event]
+    matches: dict[str, Event] = {}
+    for event in page.events:
+        matches.setdefault(event.trace_id, event)
+    rows = [await _row(audit, event) for event in matches.values() if event.trace_id != SYSTEM]
     return await visit.page("tasks", rows=rows, **_form(visit, page.cursor if page.more else None))
 
 
