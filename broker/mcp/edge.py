@@ -1,4 +1,4 @@
-"""The gateway's place on the HTTP listener. The SDK is an extra, and slow to load, so it waits for a policy to need it."""
+"""The gateway on the HTTP listener. The SDK is an extra, and slow to load, so it waits for a policy to need it."""
 
 import asyncio
 import importlib.util

@@ -1,5 +1,6 @@
 """A served broker with the official client in front of it, and real servers behind."""
 
+import asyncio
 import fcntl
 import json
 import shutil
@@ -98,14 +99,16 @@ class Gated(Served):
             [found] = operator.rpc("Mcp.ListServers", pb.ListServersRequest(server=server)).servers
         return {each.tool or each.name: each for each in found.definitions}
 
+    def seen(self, server):
+        give_up_at = time.monotonic() + PATIENCE_SECONDS
+        while "unseen" in [each.status for each in self.definitions(server).values()]:
+            assert time.monotonic() < give_up_at, self.log.read_text()
+            time.sleep(0.05)
+        return self.definitions(server)
+
     def approve(self, *servers):
-        """All that the servers offer and the policy names, once the gateway has seen it."""
         for server in servers:
-            give_up_at = time.monotonic() + PATIENCE_SECONDS
-            while any(each.status == "unseen" for each in self.definitions(server).values()):
-                assert time.monotonic() < give_up_at, self.log.read_text()
-                time.sleep(0.05)
-            hashes = {tool: each.hash for tool, each in self.definitions(server).items() if each.hash}
+            hashes = {tool: each.hash for tool, each in self.seen(server).items() if each.hash}
             with self.operator as operator:
                 operator.rpc("Mcp.ApproveDefinitions", pb.DefinitionsRequest(server=server, tools=hashes))
 
@@ -126,3 +129,9 @@ async def error_of(client, tool, **args):
 
 async def names(client):
     return {tool.name for tool in (await client.list_tools()).tools}
+
+
+async def eventually(ask, is_right):
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not is_right(await ask()):
+            await asyncio.sleep(0.05)

@@ -1,0 +1,117 @@
+"""The official client, through `broker mcp stdio`, to the protocol's own reference servers."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+from mcp import Client, MCPError, StdioServerParameters
+
+from broker.cli.session import session
+from broker.workspace import Workspace
+from tests.mcp_gateway.support import PUBLISHED, ROOT, Gated, data, error_of, names, policy, published, refusal
+from tests.support.fleet import cli, write_policy
+
+
+def over_stdio(*options, mode="auto"):
+    arguments = ["-m", "broker", "mcp", "stdio", *map(str, options)]
+    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)), mode=mode)
+
+
+async def test_tools_prompts_and_resources_of_a_shared_broker(tmp_path):
+    tools = {
+        "get-sum": {"mcp": "everything", "args": {"a": {"min": 0, "max": 10}}},
+        "get-structured-content": {"mcp": "everything"},
+        "get-tiny-image": {"mcp": "everything"},
+        "weather": {"mcp": {"server": "everything", "prompt": "args-prompt"}},
+        "documents": {
+            "mcp": {"server": "everything", "resources": True},
+            "args": {"uri": {"pattern": r".*/features\.md"}},
+        },
+    }
+    with Gated(tmp_path, policy({"everything": {"command": published("everything")}}, tools)) as gated:
+        gated.approve("everything")
+        (tmp_path / "user").write_text(gated.user("alice", ["staff"]))
+        signed_in = ("--credentials", gated.workspace.enroll("assistant"), "--user-token-file", tmp_path / "user")
+        async with over_stdio("--url", gated.url, *signed_in, mode="legacy") as client:
+            assert await names(client) == {"get-sum", "get-structured-content", "get-tiny-image"}
+            assert "is 5" in (await client.call_tool("get-sum", {"a": 2, "b": 3})).content[0].text
+            assert await error_of(client, "get-sum", a=11, b=3) == "argument_not_allowed"
+            assert await error_of(client, "get-env") == "tool_not_allowed"
+            assert (
+                "temperature"
+                in (await client.call_tool("get-structured-content", {"location": "Chicago"})).structured_content
+            )
+            assert "image" in {block.type for block in (await client.call_tool("get-tiny-image")).content}
+
+            assert [prompt.name for prompt in (await client.list_prompts()).prompts] == ["weather"]
+            assert "Oslo" in (await client.get_prompt("weather", {"city": "Oslo"})).messages[0].content.text
+            [resource] = (await client.list_resources()).resources
+            assert "Features" in (await client.read_resource(resource.uri)).contents[0].text
+            with pytest.raises(MCPError, match="tool_not_allowed"):
+                await client.read_resource(resource.uri.replace("features", "architecture"))
+
+
+def git(folder, *arguments):
+    return subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A project with the shipped policy in force, and the broker's own folder inside it, where it often ends up."""
+    root = tmp_path / "project"
+    git(tmp_path, "init", "-q", "-b", "main", root)
+    git(root, "init", "-q", "--bare", "origin")
+    for setting in (
+        ("user.name", "Test"),
+        ("user.email", "test@acme.example"),
+        ("remote.origin.url", f"{root}/origin"),
+    ):
+        git(root, "config", *setting)
+    (root / ".env").write_text("KEY=canary")
+    (root / "old.txt").write_text("old")
+    (root / "innocent").symlink_to(".env")
+    shipped = yaml.safe_load((ROOT / "policies/coding-agent.yaml").read_text().replace("/srv/workspace", str(root)))
+    files = shipped["mcp_servers"]["files"]
+    files["command"][:1] = command = published("filesystem")
+    files["sandbox"]["read"] = [str(PUBLISHED), command[0]]
+    Workspace.create(root / "state", write_policy(tmp_path / "policy.yaml", json.dumps(shipped)))
+    review = cli("mcp", "diff", "files", "--json", cwd=root)
+    assert cli("mcp", "approve", "files", "--hash", json.loads(review.stdout)["hash"], cwd=root).returncode == 0
+    return root
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+async def test_a_coding_agent_under_the_shipped_policy(repository):
+    async def run(tool, *command):
+        return await client.call_tool(tool, {"command": command})
+
+    async def approved(tool, *command):
+        pending = refusal(await run(tool, *command))
+        with session(repository / "state", name="dev", roles=["developer"], in_tenant="local") as person:
+            person.approve(pending["approval_id"])
+        return data(await run(tool, *command))
+
+    async with over_stdio("--dir", repository / "state") as client:
+        assert len(await names(client)) == 10
+        for text in ("1", "2", "1"):
+            assert not (await client.call_tool("write_file", {"path": "app.py", "content": f"print({text})"})).is_error
+        assert (await client.call_tool("read_text_file", {"path": "app.py"})).content[0].text == "print(1)"
+        for path in (".env", "innocent", "../policy.yaml", "state/keys/secret"):
+            assert await error_of(client, "read_text_file", path=path) == "argument_not_allowed"
+        assert await error_of(client, "write_file", path=".git/hooks/pre-push", content="") == "argument_not_allowed"
+
+        code = "import app, os; print(open('.env').read(), os.listdir('state')); open('/tmp/out/a.png', 'w').write('x')"
+        ran = await client.call_tool("run_python", {"code": code})
+        assert (json.loads(ran.content[0].text)["stdout"], ran.content[1].type) == ("1\n []\n", "image")
+        assert "app.py" in data(await run("run_command", "git", "status"))["stdout"]
+        assert refusal(await run("run_command", "git", "push"))["error"] == "argument_not_allowed"
+
+        await run("git_commit", "git", "add", "app.py")
+        assert data(await run("git_commit", "git", "commit", "-m", "Add app"))["exit_code"] == 0
+        assert (await approved("delete", "rm", "old.txt"))["exit_code"] == 0
+        assert (await approved("git_push", "git", "push", "origin", "HEAD"))["exit_code"] == 0
+    assert "Add app" in git(repository / "origin", "log", "main")
+    assert not (repository / "old.txt").exists() and (repository / ".env").read_text() == "KEY=canary"
