@@ -18,7 +18,7 @@ from broker.text import moment
 NEVER_PROVED = [
     "Who the agents, the user and the approvers really were, and the times. These are the broker's word.",
     "That the tools did what the agents reported, or nothing besides. Tokens and costs are self-reported.",
-    "Whatever spans tasks: rates, breakers, and labels from earlier in the conversation. Nor is loop detection replayed.",
+    "Loop detection, and whatever spans tasks: rates, breakers, and labels from earlier in the conversation.",
     "That the broker showed everybody the same log. `broker audit checkpoint --since` ties this file, and a witness's "
     "checkpoint, to the log of today.",
 ]

@@ -117,7 +117,6 @@ def test_export_and_verify_with_the_broker_gone(tmp_path):
     hub.folder.rename(tmp_path / "elsewhere")
     file.write_text(json.dumps(json.loads(file.read_bytes()), sort_keys=True, indent=4), "utf-8-sig", newline="\r\n")
     good = cli("audit", "verify", file, "--key", key)
-    print(good.stdout, good.stderr)
     assert (good.returncode, good.stdout.split()[0]) == (0, "VERIFIED")
     file.write_bytes(file.read_bytes().replace(b"DOC-2", b"DOC-3"))
     bad = cli("audit", "verify", file, "--key", key, "--json")

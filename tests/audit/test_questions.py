@@ -1,0 +1,128 @@
+import csv
+import io
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from broker.audit import exports
+from broker.audit.drawing import why_lines
+from broker.audit.events import Filter
+from broker.store import log
+from tests.support.fleet import Embedded, Served, cli, echo, policy_with, refused
+from tests.support.history import auditor, busy_task
+
+HOSTILE = '=cmd|"/c calc"!A1\r\n"] --> x["<img src=x>`%%{init}%%\u202e'
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(log, "PERIOD", 8)
+        with Embedded(tmp_path_factory.mktemp("varied")) as hub:
+            hub.start_time, hub.tasks = hub.clock.now, []
+            for seconds, who in [(0, {}), (60, {"user": "bob"}), (60, {"tenant": "77"}), (-90, {"user": "dave"})]:
+                hub.clock.advance(seconds)
+                hub.tasks.append(busy_task(hub, **who))
+            yield hub
+
+
+def all_pages(audit, wanted, **options):
+    found, cursor, more = [], 0, True
+    while more:
+        page = audit.search(wanted, cursor=cursor, limit=7, **options)
+        found += page.events
+        cursor, more = page.cursor, page.more
+    return found
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {},
+        {"user": "bob"},
+        {"agent": "search"},
+        {"tool": "issue_refund", "outcome": "refused"},
+        {"outcome": "done", "user": "alice"},
+        {"reason": "wrong_holder"},
+        {"kind": "task_started"},
+    ],
+)
+def test_pages_hold_exactly_what_matches_in_the_tenant(varied, wanted):
+    audit = auditor(varied)
+    own = [event for task in varied.tasks if task != varied.tasks[2] for event in audit.tree(task).events]
+    expected = [event for event in own if all(getattr(event, name) == value for name, value in wanted.items())]
+    assert expected
+    assert all_pages(audit, Filter(**wanted), oldest_first=True) == expected
+    assert all_pages(audit, Filter(**wanted)) == expected[::-1]
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "users"), [(1, 0, {"bob", "dave"}), (0, 60, {"alice", "dave"}), (30, 31, {"dave"}), (61, 0, set())]
+)
+def test_times_are_exact_even_if_the_clock_stepped_back(varied, since, until, users):
+    wanted = Filter(since=varied.start_time + since * 1000, until=until and varied.start_time + until * 1000)
+    assert auditor(varied).count(wanted, "user") == dict.fromkeys(users, len(varied.records(varied.tasks[0])))
+
+
+def test_nothing_of_another_tenant_or_of_the_system_is_found(varied):
+    audit = auditor(varied)
+    assert audit.search(Filter(trace_id=varied.tasks[2])).events == audit.search(Filter(trace_id="system")).events == []
+    assert auditor(varied, "").search(Filter()).events == []
+    for question in (lambda: audit.search(Filter(tenant="77")), lambda: audit.evidence(varied.tasks[2])):
+        with refused("not_found"):
+            question()
+    with refused("invalid_request"):
+        audit.count(Filter(), 'user" FROM sealed --')
+
+
+def test_why_walks_back_to_the_user(history):
+    tree = auditor(history).tree(history.trace_id)
+    call = tree.root.children[0].calls[-1]
+    story = "\n".join(why_lines(tree, call.id))
+    steps = ["tickets called delete_document", "DOC-2", "approved by carol", "orchestrator delegated to", "alice"]
+    assert re.search(".*".join([*steps, "My laptop"]), story, re.DOTALL)
+    answer = json.loads(cli("audit", "why", call.id, "--dir", history.folder, "--json").stdout)
+    assert [hop["agent"] for hop in answer["chain"]] == ["tickets", "orchestrator"]
+
+
+def test_hostile_text_stays_text_in_every_export(hub):
+    users = [HOSTILE, " +1", "-2+3", "@SUM(1)", "\t=1", "007", "1e5", "2024-01-02", "alice"]
+    for user in users:
+        root = hub.start(user=user, request=HOSTILE * 1000)
+        with refused("tool_not_allowed"):
+            root.call(HOSTILE, {}, echo)
+    events = auditor(hub).search(Filter(kind="task_started"), oldest_first=True).events
+    rows = list(csv.DictReader(io.StringIO(exports.CSV_HEADING + exports.csv_rows(events), newline="")))
+    assert [row["user"][0] for row in rows] == list("''''<'''a")
+    assert max(len(cell) for row in rows for cell in row.values()) < 32_767
+    assert [json.loads(line)["user"] for line in exports.json_lines(events).splitlines()] == users
+    diagram = exports.mermaid(auditor(hub).tree(events[0].trace_id))
+    assert (len(diagram.splitlines()), diagram.count('"')) == (6, 8)
+    assert not re.search("<img|`|%|\u202e", diagram)
+
+
+def test_the_commands_over_the_network_with_a_task_larger_than_a_message(tmp_path):
+    with Served(tmp_path, policy_with()) as served:
+        token = served.workspace.issuer.person_token("fran", ["finance"], "42")
+        remote = ["--server", served.addresses["tokens"], "--token", token, "--ca", str(served.workspace.ca_path)]
+        root = served.start()
+        command = [sys.executable, "-m", "broker", "audit", "follow", "--since", "1h", "--json", *remote]
+        with subprocess.Popen([*command, "--agent", "orchestrator"], stdout=subprocess.PIPE) as follower:
+            try:
+                assert json.loads(follower.stdout.readline())["kind"] == "task_started"
+                _, search = served.child(root, "search")
+                for number in range(6):
+                    search.call("search_docs", {"query": str(number) * 3_000_000}, lambda query: query[0])
+                root.finish(None)
+                assert json.loads(follower.stdout.readline())["kind"] == "grant_ended"
+            finally:
+                follower.terminate()
+        audit = auditor(served)
+        (tmp_path / "key").write_text(audit.public_key())
+        (tmp_path / "file").write_bytes(audit.evidence(root.trace_id))
+        assert cli("audit", "export", "--tool", "search_docs", "-o", tmp_path / "x.JSONL", *remote).returncode == 0
+    assert len((tmp_path / "x.JSONL").read_bytes().splitlines()) == 12
+    assert cli("audit", "verify", tmp_path / "file", "--key", tmp_path / "key").returncode == 0
