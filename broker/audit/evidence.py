@@ -46,9 +46,9 @@ def verify(content: bytes, keys: Sequence[PublicKey]) -> Report:
         *_replayed(trace, result),
     ]
     if result.closed:
-        return Report("verified", [], proved, [*_left_out(result), *NEVER_PROVED])
+        return Report("verified", [], proved, [*_left_out(result), *NEVER_PROVED], len(trace.entries))
     problem = "The task has no closing record, so it may have done more. Export it again once it has ended."
-    return Report("incomplete", [problem], proved, [*_left_out(result), *NEVER_PROVED])
+    return Report("incomplete", [problem], proved, [*_left_out(result), *NEVER_PROVED], len(trace.entries))
 
 
 def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, Checkpoint]:

@@ -1,9 +1,19 @@
 """What holds a chain together. The verifiers of one task and of the whole log both check it here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from broker.core import erasure
-from broker.core.records import Entry, Kind, Record, text_digest
+from broker.core.records import Entry, Kind, Record, record_hash, text_digest
+
+
+def first_break(entries: Sequence[Entry]) -> tuple[int, str]:
+    """How many records of a chain hold together, and what is wrong with the next one, if there is one."""
+    head, erasures = "", [entry.record for entry in entries if entry.record.kind == Kind.TEXT_ERASED]
+    for count, entry in enumerate(entries):
+        if problem := link_problem(entry.record, count, head) or text_problem(entry, lambda: erasures):
+            return count, problem
+        head = record_hash(entry.body)
+    return len(entries), ""
 
 
 def link_problem(record: Record, count: int, head: str) -> str:

@@ -10,6 +10,7 @@ class Report(msgspec.Struct):
     problems: list[str] = []
     proved: list[str] = []
     not_proved: list[str] = []
+    records: int = 0  # that were checked, unless it failed
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from broker.audit.events import topics
 from broker.audit.merkle import TiledTree, leaf_hash
 from broker.audit.notes import Checkpoint, Signer, Unproven
@@ -23,7 +21,7 @@ def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
             _require_same_history(head, tree, bodies[:1])
         position, sealed = head.position, []
         for position, body in bodies[bool(head.size) :]:
-            sealed.append(sealed_row(position, tree.size, _decoded(position, body)))
+            sealed.append(sealed_row(position, tree.size, decode_record(body)))
             tree.append(leaf_hash(body))
         new = Head(tree.size, position, signer.sign(Checkpoint(signer.name, tree.size, tree.root()).text))
         if new != head:  # with no new records, the key may be new
@@ -47,10 +45,3 @@ def _require_same_history(head: Head, tree: TiledTree, last: list[tuple[int, byt
             "sealing has stopped, since the store no longer ends as it did at the last checkpoint. "
             "Run `broker audit verify`, and see `Restoring a backup` in docs/audit.md"
         )
-
-
-def _decoded(position: int, body: bytes) -> Record:
-    try:
-        return decode_record(body)
-    except msgspec.MsgspecError:
-        raise Unproven(f"sealing has stopped at a damaged record, at {position}. Run `broker audit verify`") from None

@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from broker.audit.events import Event, event_of
+from broker.audit.links import first_break
 from broker.audit.trace import Trace
 from broker.core.amounts import Amounts
 from broker.core.permissions import Permissions, user_permissions
 from broker.core.proposals import ONE_CALL
+from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.policy.explain import ToolAtHop, describe_hop
 
@@ -124,6 +126,10 @@ class Tree(msgspec.Struct):
 
 
 def build_tree(trace: Trace) -> Tree:
+    """Raises Refusal rather than draw records that do not hold together."""
+    number, problem = first_break(trace.entries)
+    if problem:
+        raise Refusal(Reason.INTERNAL, f"the log was changed at record {number}: {problem}. Run `broker audit verify`")
     events = [event_of(entry) for entry in trace.entries]
     builder, first = _Builder(trace), events[0]
     for event in events:

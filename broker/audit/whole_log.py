@@ -17,7 +17,7 @@ from broker.audit.notes import Checkpoint, PublicKey, Unproven, open_checkpoint
 from broker.audit.report import Report, counted
 from broker.audit.sealing import sealed_row
 from broker.core.records import SYSTEM, Entry, Kind, Record, decode_record, record_hash
-from broker.store.log import PERIOD, Log
+from broker.store.log import PERIOD, Log, as_bytes
 
 PAGE = 4096
 REMEMBERED_CHAINS = 20_000  # the end of any other is looked up
@@ -121,6 +121,7 @@ class _Check:
             self.problem(f"Record {sealed[-1]} of {_chain_name(sealed[-2])} was sealed, and is missing")
             return
         _, task, seq, body, text = row
+        body, text = as_bytes(body), None if text is None else as_bytes(text)
         leaf, number = merkle.leaf_hash(body), self.tree.size
         self.tree.append(leaf)
         self.latest = f"record {seq} of {_chain_name(task)}"
@@ -157,7 +158,7 @@ class _Check:
             )
         if covered < self.tree.size:
             not_proved.append(f"No checkpoint covers the last {counted(self.tree.size - covered, 'record')} yet.")
-        return Report("verified", [], proved, not_proved)
+        return Report("verified", [], proved, not_proved, self.tree.size)
 
     def _against_seal(self, position: int, record: Record, leaf: bytes, sealed: Any) -> str:
         if sealed is None:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+import msgspec
+
 from broker.audit import sealing
 from broker.audit.notes import PublicKey, Signer, Unproven
 from broker.audit.witnesses import Witnesses
@@ -55,6 +57,8 @@ class Sealer:
             return await self._store.backend.log(work)
         except StoreError as error:
             raise Refusal(Reason.UNAVAILABLE, f"the log cannot be used just now: {error}") from None
+        except msgspec.MsgspecError:
+            raise Refusal(Reason.INTERNAL, "a stored record is damaged; `broker audit verify` names it") from None
 
     async def seal(self) -> Head:
         """Returns once everything that was committed before the call is sealed."""

@@ -108,10 +108,11 @@ class Log:
     def bodies_of(self, task: str) -> Iterator[tuple[int, bytes, bool]]:
         """Each record of a chain: its position, its body, and whether its text is there."""
         query = "SELECT position, body, text IS NOT NULL FROM records WHERE task = ? ORDER BY seq"
-        return iter(self.sql.execute(query, (task,)))
+        return ((position, as_bytes(body), has_text) for position, body, has_text in self.sql.execute(query, (task,)))
 
     def body(self, task: str, seq: int) -> tuple[int, bytes] | None:
-        return self._one("SELECT position, body FROM records WHERE task = ? AND seq = ?", task, seq) or None
+        row = self._one("SELECT position, body FROM records WHERE task = ? AND seq = ?", task, seq)
+        return (row[0], as_bytes(row[1])) if row else None
 
     def row(self, key: str) -> bytes | None:
         """A row of the ledger, as last committed."""
@@ -195,10 +196,16 @@ class Log:
         return next(iter(list(self.sql.execute(query, parameters))), ())
 
 
+def as_bytes(stored: object) -> bytes:
+    """SQLite lets whoever edits a record by hand store any type. That must read as a changed record, not crash."""
+    return stored if isinstance(stored, bytes) else str(stored).encode()
+
+
 def _page(rows: Iterable[Any], limit: int) -> tuple[list[Found], bool]:
     found: list[Found] = []
     size = 0
     for position, leaf, body, text in rows:
+        body, text = as_bytes(body), None if text is None else as_bytes(text)
         size += len(body) + len(text or b"")
         if len(found) == limit or (found and size > PAGE_BYTES):
             return found, True

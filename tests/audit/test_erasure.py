@@ -109,7 +109,9 @@ def test_only_an_operator_of_the_tenant_erases(hub_with):
 
 @pytest.mark.parametrize("retention", [None, "30d"])
 def test_old_tasks_lose_their_rows_and_with_a_retention_period_their_text(tmp_path, retention):
-    (Workspace.ensure(tmp_path / "state").folder / "broker.yaml").write_text(f"audit: {{retention: {retention or '~'}}}")
+    (Workspace.ensure(tmp_path / "state").folder / "broker.yaml").write_text(
+        f"audit: {{retention: {retention or '~'}}}"
+    )
     with Embedded(tmp_path) as hub:
 
         def after(days):
@@ -118,7 +120,9 @@ def test_old_tasks_lose_their_rows_and_with_a_retention_period_their_text(tmp_pa
             hub.run(sweep(hub.engine.service))
 
         old, earlier = task_with(hub, "oldword"), auditor(hub).checkpoint().note
-        hub.operator.clear_labels(hub.start(conversation="c", labels=["sensitive"]) and "c", tenant="42", note="oldword")
+        hub.operator.clear_labels(
+            hub.start(conversation="c", labels=["sensitive"]) and "c", tenant="42", note="oldword"
+        )
         after(6)
         assert "call" in rows_of(hub, old)
         after(2)

@@ -110,7 +110,10 @@ FORGERIES = {
         "does not have this tool",
     ),
     "an argument past its limit": (lambda log: with_args(log.call("issue_refund"), amount_usd=31), "amount_usd: max"),
-    "an argument outside the schema": (lambda log: with_args(log.call("create_ticket"), queue="x"), "invalid_arguments"),
+    "an argument outside the schema": (
+        lambda log: with_args(log.call("create_ticket"), queue="x"),
+        "invalid_arguments",
+    ),
     "a false injected argument": (lambda log: with_args(log.call("create_ticket"), reporter="bob"), "is injected"),
     "a total is understated": (lambda log: with_facts(log.call("issue_refund"), totals={"amount_usd": 1}), "totals"),
     "the arguments are left out": (lambda log: log.call("create_ticket").update(text=None), "it has no text"),
@@ -215,11 +218,15 @@ def refunds(hub, root):
     [
         ({"limits": {"max_depth": 1}}, lambda hub, root: hub.child(hub.child(root, "tickets")[1], "search"), "depth"),
         ({"limits": {"max_fan_out": 1}}, lambda hub, root: [hub.child(root, "search") for _ in "12"], "fan_out"),
-        ({"limits": {"max_delegations": 1}}, lambda hub, root: [hub.child(root, "search") for _ in "12"], "delegations"),
+        (
+            {"limits": {"max_delegations": 1}},
+            lambda hub, root: [hub.child(root, "search") for _ in "12"],
+            "delegations",
+        ),
         ({"tools": {"issue_refund": {"max_calls": 1}}}, refunds, "tool_limit_exceeded"),
         ({"tools": {"issue_refund": {"max_total": {"amount_usd": 10}}}}, refunds, "tool_limit_exceeded"),
         ({"tools": {"issue_refund": {"channels": ["phone"]}}}, refunds, "channel_not_allowed"),
-        ({"rules": [{"name": "freeze", "tools": ["issue_refund"]}]}, refunds, "rule_violated"),
+        ({"rules": {"freeze": {"tools": ["issue_refund"]}}}, refunds, "rule_violated"),
         ({"trifecta": "deny"}, tainted_email, "flow_denied"),
         ({"tools": {"send_email": {"approval": {"reviewers": 2}}}}, tainted_email, "reviewers"),
         (

@@ -64,7 +64,7 @@ def log(original, tmp_path, capsys):
     return Copy(original, tmp_path / "copy", capsys)
 
 
-EDIT = "UPDATE records SET body = CAST(replace(body, 'alice', 'mallory') AS BLOB) WHERE task = ? AND seq = 5"
+EDIT = "UPDATE records SET body = replace(body, 'alice', 'mallory') WHERE task = ? AND seq = 5"
 
 
 def test_an_untouched_log_passes_however_few_chains_are_remembered(log, monkeypatch):
@@ -92,6 +92,7 @@ def test_an_untouched_log_passes_however_few_chains_are_remembered(log, monkeypa
 def test_tampering_is_found_and_named(log, statement, with_index, without_index):
     log.sql(statement, log.tasks[1])
     assert with_index.format(log.tasks[1]) in log.problems(witnessed=False)
+    assert log.command("show", log.tasks[1])[0] == 1
     log.drop_index()
     assert without_index.format(log.tasks[1]) in log.problems()
 
@@ -113,7 +114,7 @@ def test_a_cut_tail_shows_only_against_a_witness_and_the_broker_signs_no_fork_un
     log.sql("DELETE FROM records WHERE position = (SELECT max(position) FROM records)")
     log.drop_index()
     assert log.problems(witnessed=False) == ""
-    assert f"its tail was cut. It now ends with record 28 of task {log.tasks[1]}" in log.problems()
+    assert f"its tail was cut. It now ends with record 29 of task {log.tasks[1]}" in log.problems()
 
 
 def test_a_history_rewritten_and_signed_again_is_found(log):

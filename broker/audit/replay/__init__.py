@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from broker.audit.links import link_problem, text_problem
+from broker.audit.links import first_break
 from broker.audit.replay import calls, consent, grants, remote
 from broker.audit.replay.run import Finding, Run, Violation
 from broker.audit.trace import Trace
 from broker.core.reasons import Refusal
-from broker.core.records import Kind, record_hash
+from broker.core.records import Entry, Kind
 
 __all__ = ["OUTSIDE_TASKS", "STEPS", "Finding", "Replay", "replay"]
 
@@ -65,27 +65,27 @@ class Replay(msgspec.Struct):
 
 
 def replay(trace: Trace) -> Replay:
-    run, head, violations, counts = Run(trace), "", [], Counter[str]()
-    erasures = [entry.record for entry in trace.entries if entry.record.kind == Kind.TEXT_ERASED]
-    for count, entry in enumerate(trace.entries):
-        record = entry.record
-        try:
-            if problem := link_problem(record, count, head) or text_problem(entry, lambda: erasures):
-                raise Violation(problem)
-            if record.kind not in STEPS:
-                raise Violation("this release knows no such kind of record in a task")
-            run.begin(entry)
-            STEPS[record.kind](run)
-        except Violation as violation:
-            problem = str(violation)
-        except Refusal as refusal:
-            problem = f"the rules refuse it: {refusal}"
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
-            problem = f"it is malformed, or names something that the task does not have ({error!r:.200})"
-        if problem:
-            violations.append(Finding(record.seq, record.kind, problem))
+    run, entries = Run(trace), trace.entries
+    count, problem = first_break(entries)
+    for number, entry in enumerate(entries[:count]):
+        if refused := _step(run, entry):
+            count, problem = number, refused
             break
-        counts[record.kind] += 1
-        head = record_hash(entry.body)
-    closed = bool(trace.entries) and trace.entries[-1].record.kind == Kind.TASK_CLOSED
-    return Replay(violations, run.not_replayable, closed, dict(counts))
+    violations = [Finding(count, entries[count].record.kind, problem)] if problem else []
+    closed = bool(entries) and entries[-1].record.kind == Kind.TASK_CLOSED
+    return Replay(violations, run.not_replayable, closed, dict(Counter(entry.record.kind for entry in entries[:count])))
+
+
+def _step(run: Run, entry: Entry) -> str:
+    if entry.record.kind not in STEPS:
+        return "this release knows no such kind of record in a task"
+    try:
+        run.begin(entry)
+        STEPS[entry.record.kind](run)
+    except Violation as violation:
+        return str(violation)
+    except Refusal as refusal:
+        return f"the rules refuse it: {refusal}"
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
+        return f"it is malformed, or names something that the task does not have ({error!r:.200})"
+    return ""
