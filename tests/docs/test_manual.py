@@ -79,3 +79,13 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{os.path.relpath(page, ROOT)}: {path}#{anchor}")
     assert broken == []
+
+
+def test_each_guarantee_names_tests_that_exist():
+    page = ROOT / "docs/security.md"
+    guarantees = re.split(r"^\d\. ", page.read_text(), flags=re.MULTILINE)[1:]
+    assert len(guarantees) == 8
+    for guarantee in guarantees:
+        named = re.findall(r"\[(test_\w+)\]\((\S+?)\)", guarantee)
+        assert named
+        assert [name for name, path in named if f"def {name}(" not in (page.parent / path).read_text()] == []
