@@ -132,6 +132,8 @@ def _summary(record: Record, about: Topics) -> str:
             return f"an approval for {agent} is {outcome}"
         case Kind.BLOCK_REVIEWED:
             return f"{about.by} marked record {fact('refusal')} as a {outcome.replace('_', ' ')}"
+        case Kind.DISABLED | Kind.ENABLED:
+            return f"{about.by} {record.kind} " + (f"the agent {agent}" if agent else f"the user {record.user}")
         case Kind.BREAKER_CHANGED:
             return f"the breaker of {fact('peer')} is {outcome}"
     subject = agent or fact("name") or fact("policy")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from broker.cli import switches
 from broker.cli.options import DEFAULT_DIR, DirOption, seconds
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.errors import InputError
@@ -13,12 +14,8 @@ from broker.identity import enrolment, spiffe
 from broker.policy import load_policy
 from broker.workspace import ENROLLED_LIFETIME, Workspace
 
-app = command_group("Issue workload credentials.")
-
-
-@app.callback()
-def group() -> None:
-    """Issue workload credentials."""
+app = command_group("Issue workload credentials, and disable agents.")
+switches.add_commands(app, "agent")
 
 
 @app.command()

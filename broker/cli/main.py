@@ -13,7 +13,8 @@ COMMANDS = {
     "serve": "Run the broker.",
     "doctor": "Check a working folder, and say how to fix each fault.",
     "console": "Print a one-time link that signs a person in to the web console.",
-    "agent": "Issue workload credentials.",
+    "agent": "Issue workload credentials, and disable agents.",
+    "user": "Disable and enable users.",
     "token": "Issue a token for a user, a person or a workload.",
     "keys": "List and rotate signing keys, certificates and the local CA.",
     "policy": "Check, explain, test and compare policies.",
@@ -22,6 +23,7 @@ COMMANDS = {
     "approvals": "Review what is waiting for a person.",
     "breaker": "List and reset circuit breakers.",
     "audit": "Read, export and verify the audit log.",
+    "store": "Back up, restore and move the store.",
     "sql": "Check queries, and set up a database for the SQL guard.",
     "mcp": "Put the gate in front of MCP servers.",
 }

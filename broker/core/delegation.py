@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from broker.core import approvals, breaker, budget, endings, handoffs, jsontext, labels, loops, proposals
+from broker.core import approvals, breaker, budget, disabled, endings, handoffs, jsontext, labels, loops, proposals
 from broker.core.amounts import Amounts, Cap
 from broker.core.chain import Chain
 from broker.core.handoffs import Content
@@ -71,6 +71,7 @@ def delegate(
     if len(chain.grants) > limits.max_depth:
         raise Refusal(Reason.DEPTH_EXCEEDED, f"max_depth is {limits.max_depth}", hint="Do the work yourself.")
     permissions = authority.for_child(chain.permissions(), request.agent, request.tools)
+    disabled.require_agent(ledger, chain.task.user.tenant, request.agent)
     callee = authority.policy.agents[request.agent]
     # 3. The hand-off.
     if request.user != chain.task.user.id:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from broker.core import approvals, breaker, claims, jsontext, labels, remote_state
+from broker.core import approvals, breaker, claims, disabled, jsontext, labels, remote_state
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
 from broker.core.reasons import Reason, Refusal
@@ -90,6 +90,13 @@ def end(
 def expire_if_overdue(chain: Chain) -> None:
     if chain.grant.open and chain.time_left_ms() <= 0:
         expire(chain)
+    end_if_disabled(chain)
+
+
+def end_if_disabled(chain: Chain) -> None:
+    if chain.grant.open and (affected := disabled.first_affected(chain)):
+        grant_id, row = affected
+        end(chain.at(grant_id), Reason.REVOKED, facts={"by": row.by, "cause": "disabled"})
 
 
 def expire(chain: Chain) -> None:

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from broker.core import approvals, handoffs, jsontext, labels, proposals
+from broker.core import approvals, disabled, handoffs, jsontext, labels, proposals
 from broker.core.approvals import HANDOFF_PREFIX, Approval, Inbox, Question
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -37,6 +37,7 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
     now = chain.ledger.now
     if person.owns_folder:
         raise Refusal(Reason.FORBIDDEN, "a decision needs a named approver: sign in with --token, or --as and --role")
+    disabled.require_person(chain.ledger, person)
     state = approval.state_at(now)
     if verdict == "approve" and person.id in approval.approved_by and state in ("pending", "approved", "used"):
         return  # a repeat: one person is never two reviewers

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from broker.core import budget, jsontext, labels, rates
+from broker.core import budget, disabled, jsontext, labels, rates
 from broker.core.amounts import Cap
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -46,6 +46,7 @@ def user_without_token(authority: Authority, agent: str) -> User:
 
 def start(ledger: Ledger, authority: Authority, agent: str, user: User, request: TaskRequest) -> Chain:
     permissions = authority.for_root(user.roles, agent)
+    disabled.require_may_start(ledger, user, agent)
     if not set(request.labels) <= {labels.UNTRUSTED, labels.SENSITIVE}:
         raise Refusal(Reason.INVALID_REQUEST, "the labels are `untrusted` and `sensitive`")
     pinned = authority.policy.agents[agent].channel

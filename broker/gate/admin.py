@@ -11,6 +11,7 @@ from broker.gate.values import to_json
 from broker.v1 import admin_pb2 as pb
 from broker.v1 import registry_pb2
 from broker.v1.broker_pb2 import Empty
+from broker.v1.switches_pb2 import DisabledList, Switched, SwitchRequest
 
 if TYPE_CHECKING:
     from broker.audit.client import Audit
@@ -75,6 +76,16 @@ class Admin(PersonClient):
     async def clear_labels(self, conversation: str, *, tenant: str = "", note: str = "") -> None:
         await self.rpc("Admin.ClearLabels", pb.ClearLabelsRequest(conversation=conversation, tenant=tenant, note=note))
 
+    async def disable(self, *, agent: str = "", user: str = "", tenant: str = "", note: str = "") -> Switched:
+        """End every grant of an agent or of a user, and refuse new ones."""
+        return await self._switch("Disable", SwitchRequest(agent=agent, user=user, tenant=tenant, note=note))
+
+    async def enable(self, *, agent: str = "", user: str = "", tenant: str = "", note: str = "") -> Switched:
+        return await self._switch("Enable", SwitchRequest(agent=agent, user=user, tenant=tenant, note=note))
+
+    async def disabled(self) -> list[DisabledList.Entry]:
+        return list((await self.rpc("Switches.ListDisabled", Empty())).disabled)
+
     async def breakers(self) -> list[pb.Breaker]:
         return list((await self.rpc("Admin.ListBreakers", Empty())).breakers)
 
@@ -95,6 +106,10 @@ class Admin(PersonClient):
     async def _card(self, method: str, request: Message) -> registry_pb2.Card:
         card: registry_pb2.Card = await self.rpc(f"Registry.{method}", request)
         return card
+
+    async def _switch(self, method: str, request: SwitchRequest) -> Switched:
+        done: Switched = await self.rpc(f"Switches.{method}", request)
+        return done
 
     async def _decide(self, request: Decide) -> pb.Approval:
         decided: pb.Approval = await self.rpc("Admin.DecideApproval", request)

@@ -12,6 +12,7 @@ from broker.identity.keyring import Keyring
 TOKEN_TYPE = "grant+jwt"
 MAX_TOKEN_CHARS = 16_384
 MAX_REMEMBERED = 10_000
+_Known = tuple[str, str, int, str]  # the grant's ID, its tenant, its expiry, and the key's ID
 
 
 class GrantClaims(msgspec.Struct):
@@ -25,6 +26,7 @@ class GrantClaims(msgspec.Struct):
     permissions: str
     iat: int
     exp: int
+    tenant: str
 
 
 def actor_claim(agents: list[str]) -> dict[str, Any]:
@@ -41,7 +43,7 @@ def _segment(data: bytes) -> bytes:
 class GrantTokens:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._known: dict[str, tuple[str, int, str]] = {}  # token to grant ID, expiry and key ID
+        self._known: dict[str, _Known] = {}
 
     def sign(self, claims: GrantClaims) -> str:
         """The same claims and key always give the same token. PyJWT would spend as long again on the framing."""
@@ -49,18 +51,19 @@ class GrantTokens:
         header = msgspec.json.encode({"alg": "EdDSA", "kid": kid, "typ": TOKEN_TYPE})
         signed = _segment(header) + b"." + _segment(msgspec.json.encode(claims))
         token = (signed + b"." + _segment(key.sign(signed))).decode()
-        self._remember(token, claims.jti, claims.exp, kid)
+        self._remember(token, (claims.jti, claims.tenant, claims.exp, kid))
         return token
 
-    def grant_id(self, token: str, now_ms: int) -> str:
-        grant_id, expiry, kid = self._known.get(token) or self._verify(token)
+    def read(self, token: str, now_ms: int) -> tuple[str, str]:
+        """The grant's ID, and its tenant."""
+        grant_id, tenant, expiry, kid = self._known.get(token) or self._verify(token)
         if self._keyring.public(kid) is None:
             raise Refusal(Reason.INVALID_GRANT, "the key that signed the grant has been retired")
         if now_ms >= expiry * 1000:
             raise Refusal(Reason.INVALID_GRANT, "the grant has expired")
-        return grant_id
+        return grant_id, tenant
 
-    def _verify(self, token: str) -> tuple[str, int, str]:
+    def _verify(self, token: str) -> _Known:
         if len(token) > MAX_TOKEN_CHARS:
             raise Refusal(Reason.TOO_LARGE, "this is too long to be a grant")
         try:
@@ -72,10 +75,10 @@ class GrantTokens:
             claims = jwt.decode(token, key, ["EdDSA"], {"verify_aud": False, "verify_exp": False, "verify_iat": False})
         except jwt.PyJWTError:
             raise Refusal(Reason.INVALID_GRANT, "the grant is malformed, or its signature is wrong") from None
-        return self._remember(token, claims["jti"], claims["exp"], header["kid"])
+        return self._remember(token, (claims["jti"], claims["tenant"], claims["exp"], header["kid"]))
 
-    def _remember(self, token: str, grant_id: str, expiry: int, kid: str) -> tuple[str, int, str]:
+    def _remember(self, token: str, known: _Known) -> _Known:
         if len(self._known) >= MAX_REMEMBERED:
             self._known = dict(list(self._known.items())[MAX_REMEMBERED // 2 :])
-        self._known[token] = grant_id, expiry, kid
-        return grant_id, expiry, kid
+        self._known[token] = known
+        return known

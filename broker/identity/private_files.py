@@ -27,8 +27,13 @@ def write(path: Path, content: bytes, mode: int = 0o600) -> None:
     except BaseException:
         os.unlink(draft)
         raise
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes a new name in it durable."""
     if os.name == "posix":
-        descriptor = os.open(path.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

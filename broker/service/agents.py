@@ -30,7 +30,7 @@ from broker.core.remote_requests import Sending
 from broker.core.state import Claim, Grant, Outcome
 from broker.identity.grants import GrantClaims
 from broker.service import queries, views
-from broker.service.runtime import Service
+from broker.service.runtime import Service, line_of
 from broker.v1 import broker_pb2 as pb
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class AgentApi:
                 raise
             return views.grant(chain), service.claims(chain)
 
-        grant, token_claims = await service.decide(start)
+        grant, token_claims = await service.decide(start, line_of(agent, signed_in))
         grant.token = service.tokens.sign(token_claims)
         return grant
 

@@ -11,12 +11,14 @@ from broker.service.audit import AuditApi
 from broker.service.cards import RegistryApi
 from broker.service.mcp import McpApi
 from broker.service.runtime import Service
+from broker.service.switches import SwitchesApi
 from broker.text import snake_case
-from broker.v1 import admin_pb2, audit_pb2, broker_pb2, mcp_pb2, registry_pb2
+from broker.v1 import admin_pb2, audit_pb2, broker_pb2, mcp_pb2, registry_pb2, switches_pb2
 
 SERVICES: list[tuple[ServiceDescriptor, Callable[[Service], object]]] = [
     (broker_pb2.DESCRIPTOR.services_by_name["Broker"], AgentApi),
     (admin_pb2.DESCRIPTOR.services_by_name["Admin"], AdminApi),
+    (switches_pb2.DESCRIPTOR.services_by_name["Switches"], SwitchesApi),
     (audit_pb2.DESCRIPTOR.services_by_name["Audit"], AuditApi),
     (registry_pb2.DESCRIPTOR.services_by_name["Registry"], RegistryApi),
     (mcp_pb2.DESCRIPTOR.services_by_name["Mcp"], McpApi),

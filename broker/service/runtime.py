@@ -15,6 +15,7 @@ from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.policy import Policy, Secret
+from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
 from broker.core.state import Timer
 from broker.errors import InputError
@@ -54,6 +55,7 @@ class Service:
         self.authenticator = Authenticator(workspace)
         self.tokens = GrantTokens(workspace.keyring("grants"))
         self.draining = False
+        self.worker: int | None = None  # its number, if it is one of several behind the same ports
         self.addresses: dict[str, str] = {}  # of the listeners, as bound; none when embedded
         self.closing = AsyncExitStack()  # unwound once background work has stopped, before the store closes
         self.on_answer: list[Callable[[str, str, float], None]] = []  # an RPC's name, its result and its seconds
@@ -95,8 +97,9 @@ class Service:
     async def install(self, policy: Policy) -> None:
         await self.store.run(lambda ledger: self.policies.install(ledger, policy))
 
-    def decide(self, decision: Callable[[Ledger, Authority], T]) -> Awaitable[T]:
-        return self.store.run(lambda ledger: decision(ledger, self.policies.authority(ledger)))
+    def decide(self, decision: Callable[[Ledger, Authority], T], tenant: str = "") -> Awaitable[T]:
+        """Each tenant waits in a line of its own. The line without a name is for people and the broker's own work."""
+        return self.store.run(lambda ledger: decision(ledger, self.policies.authority(ledger)), tenant)
 
     def as_holder(
         self,
@@ -128,10 +131,10 @@ class Service:
 
         grant_id: str | Refusal
         try:
-            grant_id = self.tokens.grant_id(token, self.store.clock())
+            grant_id, tenant = self.tokens.read(token, self.store.clock())
         except Refusal as refusal:
-            grant_id = refusal
-        return self.store.run(under_grant)
+            grant_id, tenant = refusal, line_of(agent, None)
+        return self.store.run(under_grant, tenant)
 
     def claims(self, chain: Chain) -> GrantClaims:
         """For `tokens.sign`, which is better called after the commit."""
@@ -147,6 +150,7 @@ class Service:
             grant.permissions,
             grant.issued_at // 1000,
             -(-task.expires_at // 1000),
+            task.user.tenant,
         )
 
     async def poll(self, look: Callable[[], Awaitable[tuple[T, Sequence[str]]]], wait_ms: int) -> T:
@@ -257,6 +261,11 @@ class Service:
         await self.store.drain()
         await self.sealer.close()
         await self.store.close()
+
+
+def line_of(agent: str, user: object) -> str:
+    """Where a request waits: with its user's tenant, or else with its agent's other requests that have no user."""
+    return user.tenant if isinstance(user, User) else f"\0{agent}"
 
 
 def _expire_due(ledger: Ledger, authority: Authority) -> bool:

@@ -9,7 +9,7 @@ from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.reasons import Refusal
-from broker.service.runtime import Service
+from broker.service.runtime import Service, line_of
 
 T = TypeVar("T")
 
@@ -51,4 +51,4 @@ async def as_caller(
             refusals.record(chain, refusal, action, target, args)
             raise
 
-    return await service.decide(in_standing_task)
+    return await service.decide(in_standing_task, line_of(caller.agent, signed_in))

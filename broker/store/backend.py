@@ -28,6 +28,8 @@ class Turn(NamedTuple):
 class Backend(RowSource, Protocol):
     """Used from one event loop, one transaction at a time. Every method may raise StoreError."""
 
+    name: str  # for messages; it holds no password
+
     async def begin(self, *, may_guess: bool) -> Turn:
         """Start a transaction. No other process has one until it ends, so they are serial.
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from broker.core.ledger import Ledger, RowCache
+from broker.core.ledger import Ledger, Row, RowCache
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Entry
 from broker.store.backend import Backend, StoreError, WrongGuess
@@ -23,6 +23,13 @@ MAX_CACHE_BYTES = 32 * 1024 * 1024
 TIME_KEPT_MS, IDLE_TIME_KEPT_MS = 1000, 60_000
 
 log = logging.getLogger("broker.store")
+
+
+class Moved(Row, kw_only=True):
+    """A copy of this store has taken its place. Deciding on both would spend each budget twice."""
+
+    kind = "moved:"
+    to: str
 
 
 class Queued(NamedTuple):
@@ -124,6 +131,8 @@ class Store:
     def _decide(self, ledger: Ledger, batch: list[Queued], may_guess: bool) -> list[Any]:
         """Move decisions from the queue to `batch`, and run them."""
         results: list[Any] = []
+        if moved := ledger.get(Moved, ""):
+            raise StoreError(f"it was moved to {moved.to}: set `store` in broker.yaml, and restart the broker")
         self._steady.set(ledger, ledger.now)
         stop_at = time.monotonic() + MAX_BATCH_SECONDS
         while self._queue and len(batch) < MAX_BATCH and time.monotonic() < stop_at:

@@ -4,7 +4,7 @@ A record's `position` grows in the order of commits, and may skip numbers. Every
 records, and no decision reads or writes it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -47,6 +47,15 @@ class Sql(Protocol):
 
     def scrub(self, *, rewrite: bool) -> bool:
         """Overwrite what the files still hold of deleted data. False if some may be left."""
+
+    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+        """Every row, in a form that any backend's `load` takes."""
+
+    def filling(self) -> AbstractContextManager[object]:
+        """For `load`. Refuses a store that has records, and keeps everyone else out."""
+
+    def load(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        """In place of the table's own rows."""
 
 
 class Head(NamedTuple):
@@ -162,7 +171,8 @@ class Log:
         return tuple(self._one("SELECT earliest, latest FROM periods WHERE number = ?", number))
 
     def _where(self, wanted: Mapping[str, Any], after: int, before: int) -> tuple[str, list[Any]]:
-        terms, values = [], []
+        terms: list[str] = []
+        values: list[Any] = []
         if "since" in wanted or "until" in wanted:
             since, until = wanted.get("since", 0), wanted.get("until", LAST_POSITION)
             query = "SELECT min(number), max(number) FROM periods WHERE latest >= ? AND earliest < ?"

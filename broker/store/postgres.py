@@ -189,7 +189,7 @@ class Postgres(Backend):
 def _select(condition: str) -> list[tuple[str, bytes]]:
     """From within `reading`, which sends the query and resumes us with its rows."""
     query = f"SELECT encode(key, 'hex'), encode(value, 'hex') FROM broker.state WHERE {condition}"
-    return _decoded(getcurrent().parent.switch(query))  # type: ignore[union-attr]
+    return _decoded(getcurrent().parent.switch(query))
 
 
 def _decoded(rows: list[list[Any]]) -> list[tuple[str, bytes]]:

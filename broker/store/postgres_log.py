@@ -1,12 +1,13 @@
 """The log's side of a PostgreSQL store: connections for threads, apart from the one that decisions use."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
 
+from broker.errors import InputError
 from broker.store import postgres_link
 from broker.store.backend import StoreError
 
@@ -49,6 +50,31 @@ class PostgresSql:
             self.db.execute("VACUUM FULL state, records, news")
         return False
 
+    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+        self.db.execute("SET LOCAL tcp_user_timeout = 0")  # the reader pauses for as long as its own disk does
+        with self.db.cursor(binary=True) as cursor:
+            for row in cursor.stream(f"SELECT * FROM {table} ORDER BY 1".encode()):
+                yield (row[0].decode(), row[1]) if table == "state" else _unescaped(row)
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        with self.transaction():
+            self.db.execute("LOCK store, head IN ACCESS EXCLUSIVE MODE")
+            if self.db.execute("SELECT 1 FROM records LIMIT 1").fetchone():
+                raise InputError("that database holds a store already, and nothing is overwritten: name an empty one")
+            yield
+            # A commit without news, so that a broker which is connected already forgets what it has read.
+            self.db.execute(
+                "UPDATE store SET commits = commits + 1, position = (SELECT coalesce(max(position), 0) FROM records)"
+            )
+
+    def load(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        self.db.execute(f"DELETE FROM {table}".encode())
+        with self.db.cursor().copy(f"COPY {table} FROM STDIN".encode()) as copy:
+            for row in rows:
+                copy.write_row((row[0].encode(), row[1]) if table == "state" else _escaped(row))
+        self.db.execute(f"ANALYZE {table}".encode())
+
 
 class Pool:
     def __init__(self, url: str) -> None:
@@ -90,8 +116,11 @@ class Pool:
 
 
 def _translated(statement: str, parameters: Sequence[Any]) -> tuple[bytes, list[Any]]:
-    values = [value.translate(_ESCAPES) if isinstance(value, str) else value for value in parameters]
-    return statement.replace("?", "%s").encode(), values
+    return statement.replace("?", "%s").encode(), _escaped(parameters)
+
+
+def _escaped(values: Sequence[Any]) -> list[Any]:
+    return [value.translate(_ESCAPES) if isinstance(value, str) else value for value in values]
 
 
 def _unescaped(row: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -45,7 +45,7 @@ class Sqlite(Backend):
     BEGIN = "BEGIN IMMEDIATE"
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path = self.name = path
         try:
             with private_files.locked(Path(path).parent):  # switching to WAL does not wait for other processes
                 if not os.path.exists(path):

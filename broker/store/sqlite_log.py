@@ -6,8 +6,8 @@ file, so sealing neither waits for decisions nor holds them up. That file is reb
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -83,3 +83,15 @@ class SqliteSql:
             self._db.execute("VACUUM main")
         [(busy, _, _)] = self._db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)")
         return rewrite and not busy
+
+    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+        yield from self._db.execute(f"SELECT * FROM {table}")
+
+    def filling(self) -> AbstractContextManager[object]:
+        return nullcontext()  # `copying` fills only a new file, which nobody else knows of
+
+    def load(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        columns = self._db.execute(f"SELECT * FROM {table} LIMIT 0").description
+        with self.transaction():
+            self._db.execute(f"DELETE FROM {table}")
+            self._db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)

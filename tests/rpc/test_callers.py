@@ -35,6 +35,7 @@ MEANT_FOR = {
         Broker.AskAhead Broker.FollowApproval Broker.Reserve Broker.Settle""",
     "approver": "Admin.ListApprovals Admin.GetApproval Admin.DecideApproval",
     "operator": """Admin.GetTask Admin.Revoke Admin.SettleCall Admin.ClearLabels Admin.ListBreakers Admin.ResetBreaker
+        Switches.Disable Switches.Enable Switches.ListDisabled
         Registry.FetchCard Registry.ListCards Registry.GetCard Registry.ApproveCard Registry.RevokeCard
         Mcp.ListServers Mcp.ApproveDefinitions Mcp.RevokeDefinitions""",
     "auditor": "Audit.GetTrace Audit.GetDocument",

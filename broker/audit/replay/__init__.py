@@ -51,6 +51,9 @@ OUTSIDE_TASKS: set[str] = {
     Kind.POLICY_LOADED,
     Kind.KEYS_CHANGED,
     Kind.LABELS_CLEARED,
+    Kind.DISABLED,
+    Kind.ENABLED,
+    Kind.STORE_RESTORED,
     Kind.CARD_UNREACHABLE,
     Kind.SIGNED_IN,
 }
