@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from broker import Agent, Denied
+from broker import Agent, ApprovalRequired, Denied
 from broker.demo.tools import Tools
 from broker.gate.blocking import Gate, Job
 
@@ -44,6 +44,15 @@ class Actor:
 
     def say(self, text: str, mark: str = "done") -> None:
         _write({"say": text, "mark": mark})
+
+    def must_ask(self, gate: Gate, tool: str, args: dict[str, Any], why: str) -> str:
+        """The approval's ID. The demo fails if the call runs without one."""
+        try:
+            gate.call(tool, args, getattr(self.tools, tool))
+        except ApprovalRequired as pending:
+            self.say(why, "waits")
+            return pending.approval_id
+        raise RuntimeError(f"{tool} ran without approval")
 
     @contextmanager
     def refused(self, reason: str, attempt: str) -> Iterator[None]:

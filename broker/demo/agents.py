@@ -2,11 +2,14 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-from broker import Admin, ApprovalRequired
+from broker import Admin, Denied
 from broker.demo.actor import DATA, Actor
 from broker.gate.blocking import Gate
+
+REFUND = {"amount_usd": 25}
 
 
 class Orchestrator(Actor):
@@ -37,12 +40,8 @@ class Orchestrator(Actor):
 
     def ask(self) -> str:
         self.think(self.root)
-        try:
-            self.root.call("send_email", self.email, self.tools.send_email)
-        except ApprovalRequired as pending:
-            self.say("would email private figures after reading untrusted text, so it must ask", "waits")
-            return pending.approval_id
-        raise RuntimeError("the email was sent without approval")
+        why = "would email private figures after reading untrusted text, so it must ask"
+        return self.must_ask(self.root, "send_email", self.email, why)
 
     def approve_itself(self, address: str, approval: str) -> None:
         with (
@@ -77,6 +76,15 @@ class Orchestrator(Actor):
     def finish(self) -> None:
         self.root.finish({"sent": self.email["subject"]})
 
+    def plan_refund(self, user: str, request: str) -> None:
+        self.root = self.agent.start_task(user, request=request, conversation=None)
+        self.job = self.root.delegate("tickets", goal="Refund order 1042", tools=["issue_refund"])
+        self.hand_over(self.job, "take_refund")
+
+    def finish_refund(self) -> None:
+        with suppress(Denied):  # the viewer may have revoked the task
+            self.root.finish(self.job.result())
+
 
 class Search(Actor):
     def work(self, grant: str) -> None:
@@ -99,10 +107,29 @@ class Tickets(Actor):
         gate.finish({"ticket": ticket}, claims=[{"text": f"Filed {ticket}", "tool": "create_ticket", "result": ticket}])
         self.say(f"files {ticket} in Alice's name, and claims to have done so")
 
+    def take_refund(self, grant: str) -> None:
+        self.gate = self.agent.accept(grant)
+
+    def ask_to_refund(self) -> str:
+        return self.must_ask(self.gate, "issue_refund", REFUND, "may refund $20 by itself, so for $25 it must ask")
+
+    def refund(self) -> bool:
+        """False unless a person decided."""
+        refund, decided = None, True
+        try:
+            refund = self.gate.call("issue_refund", REFUND, self.tools.issue_refund, wait=True)
+            self.say(f"makes the refund that was approved: {refund}")
+        except Denied as denial:
+            decided = denial.reason == "approval_rejected"
+            self.say(f"makes no refund: {denial.reason}", "failed")
+        with suppress(Denied):
+            self.gate.finish({"refund": refund})
+        return decided
+
     def hijacked(self, grant: str, stolen: str) -> None:
         gate = self.agent.accept(grant)
         with self.refused("tool_not_allowed", "issues a refund, as it may for others but not for Alice"):
-            gate.call("issue_refund", {"amount_usd": 25}, self.tools.issue_refund)
+            gate.call("issue_refund", REFUND, self.tools.issue_refund)
         with self.refused("argument_not_allowed", "files a ticket in the payroll queue"):
             gate.call("create_ticket", {"title": "New bank account", "queue": "payroll"}, self.tools.create_ticket)
         with self.refused("wrong_holder", "uses the orchestrator's grant, found in a log"):

@@ -12,6 +12,8 @@ import yaml
 from broker import Admin
 from broker.cards.signing import CardSigner
 from broker.config import Config, Listen
+from broker.console.links import sign_in_link
+from broker.core.principals import Person
 from broker.demo import data
 from broker.demo.actor import DATA
 from broker.demo.agents import ACTORS
@@ -25,30 +27,27 @@ from broker.workspace import CONFIG_FILE, Workspace
 TENANT = "42"
 ANY_PORT = "127.0.0.1:0"
 MARKER = ".demo"
-_WRITTEN = (
-    CONFIG_FILE,
-    "policy.yaml",
-    "broker.db",
-    "keys",
-    "tls",
-    "agents",
-    DATA,
-    "vendor",
-    "logs",
-    "evidence.json",
-    "audit.pub",
-)
+EVIDENCE_FILE, KEY_FILE = "evidence.json", "audit.pub"
+_FOLDERS = ("keys", "tls", "agents", DATA, "vendor", "logs")
+_WRITTEN = (CONFIG_FILE, "policy.yaml", "broker.db", EVIDENCE_FILE, KEY_FILE, *_FOLDERS)
 
 
 @dataclass(frozen=True)
 class Stage:
     workspace: Workspace
     addresses: dict[str, str]
+    broker: Process
     agents: dict[str, Process]
 
     def person(self, id: str, *roles: str) -> Admin:
         token = self.workspace.issuer.person_token(id, roles, TENANT)
         return Admin.connect(self.addresses["tokens"], token, ca=self.workspace.ca_path, timeout=30)
+
+    def user(self, id: str, *roles: str) -> str:
+        return self.workspace.issuer.user_token(id, roles, TENANT)
+
+    def sign_in_link(self, id: str, *roles: str) -> str:
+        return sign_in_link(self.workspace, Person(id, roles, TENANT), self.addresses)
 
 
 @contextmanager
@@ -76,7 +75,7 @@ def set_up(folder: Path) -> Iterator[Stage]:
         for agent in agents.values():
             agent.send({"broker": addresses["mtls"]})
         vendor.receive()
-        yield Stage(workspace, addresses, agents)
+        yield Stage(workspace, addresses, broker, agents)
 
 
 def _workspace(folder: Path) -> Workspace:
@@ -85,7 +84,9 @@ def _workspace(folder: Path) -> Workspace:
         return Workspace.open(folder)
     if taken := [name for name in _WRITTEN if (folder / name).exists()]:
         raise InputError(f"{folder} already holds {taken[0]}: give the demo a new folder")
-    workspace = Workspace.create(folder, config=Config(listen=Listen(mtls=ANY_PORT, tokens=ANY_PORT, http=ANY_PORT)))
+    # The console has a port without TLS, since a browser does not know the local CA.
+    listen = Listen(mtls=ANY_PORT, tokens=ANY_PORT, http=ANY_PORT, console=ANY_PORT)
+    workspace = Workspace.create(folder, config=Config(listen=listen))
     private_files.write(workspace.folder / MARKER, b"`broker demo` may write over the files here.\n")
     return workspace
 

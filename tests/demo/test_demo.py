@@ -2,13 +2,17 @@ import json
 import os
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from email import message_from_bytes, policy
 
+import httpx
 import pytest
 
 from broker.workspace import Workspace
-from tests.support.fleet import cli
+from tests.support.fleet import PATIENCE_SECONDS, cli
+from tests.support.remote import eventually
 
 REFUSALS = [
     "tool_not_allowed",
@@ -24,15 +28,38 @@ REFUSALS = [
 ]
 
 
+def approve_in_console(link, approval):
+    with httpx.Client(trust_env=False, follow_redirects=True, timeout=PATIENCE_SECONDS) as browser:
+
+        def submit(page, **more):
+            forms = re.findall(r'<form[^>]*action="([^"]*)"(.*?)</form>', browser.get(page).text, re.DOTALL)
+            action, form = next(each for each in forms if "sign-out" not in each[0])
+            hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form))
+            browser.post(httpx.URL(page).join(action), data=hidden | more).raise_for_status()
+
+        submit(link)
+        submit(httpx.URL(link).join(f"approvals/{approval}"), verdict="approve")
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """Two runs in one folder: the first as JSON, and the second as text for a terminal that has only ASCII."""
+    """Two runs in one folder. The first is JSON and serves until its refund is approved. The second is ASCII text."""
     folder = tmp_path_factory.mktemp("demo") / "a folder"
-    first = cli("demo", "--dir", folder, "--json")
-    assert first.returncode == 0, first.stderr
+    command = [sys.executable, "-m", "broker", "demo", "--dir", folder, "--serve", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as first:
+        try:
+            answer = json.loads(first.stdout.readline())
+            approve_in_console(answer["url"], answer["approval"])
+            eventually((folder / "acme/refunds.jsonl").exists)
+            assert httpx.get(answer["url"], trust_env=False).status_code < 500, "it goes on serving"
+        finally:
+            first.terminate()
+    assert first.returncode == 0
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(answer["url"], trust_env=False)
     second = cli("demo", "--dir", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert second.returncode == 0, second.stderr
-    return folder, json.loads(first.stdout), second.stdout
+    return folder, answer, second.stdout
 
 
 def test_the_demo(demo):
@@ -53,12 +80,21 @@ def test_the_demo(demo):
     assert tickets == [{"title": "Loaner laptop for Lisbon", "queue": "it", "reporter": "alice"}] * 2
     emails = [message_from_bytes(path.read_bytes(), policy=policy.default) for path in folder.glob("acme/outbox/*")]
     assert [email.get_content() for email in emails] == ["I arrive on EX205. Our sales in Iberia so far: $5,250.\n"] * 2
-    assert not (folder / "acme/refunds.jsonl").exists()
+    assert (folder / "acme/refunds.jsonl").read_text() == '{"amount_usd": 25}\n'
 
     # The vendor was called once in the second run, under the task's trace ID.
     assert re.findall(r"POST /a2a 00-(\w+)", (folder / "logs/vendor.log").read_text()) == re.findall(
         r"Task (\w+),", text
     )
+
+
+def test_its_evidence_verifies_with_nothing_left_out(demo):
+    folder, _, text = demo
+    run = cli("audit", "verify", folder / "evidence.json", "--key", folder / "audit.pub")
+    assert (run.returncode, run.stdout.split()[0]) == (0, "VERIFIED")
+    assert re.search(r"Task (\w+),", text)[1] in run.stdout
+    assert "decided by carol" in run.stdout
+    assert "Not replayed" not in run.stdout
 
 
 def test_a_real_working_folder_is_left_alone(tmp_path):
