@@ -65,9 +65,12 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
         if owned and owned.owner != owner:
             return False
         ledger.put(OwnedTask(id=f"{peer}:{task_id}", owner=owner, job=job.grant.id))
-        ledger.put(Listed(id=f"{owner}:{_LAST_MS - ledger.now}:{job.grant.id[-8:]}", job=job.grant.id))
-    if context_id and ledger.get(OwnedContext, f"{peer}:{context_id}") is None:
-        ledger.put(OwnedContext(id=f"{peer}:{context_id}", owner=owner))
+        ledger.put(Listed(id=_listed_id(owner, job), job=job.grant.id))
+    if context_id:
+        context = ledger.get(OwnedContext, f"{peer}:{context_id}")
+        if context is None or context.owner != owner:
+            # One that a vendor gives to a second caller becomes nobody's: the first may have guessed it in advance.
+            ledger.put(OwnedContext(id=f"{peer}:{context_id}", owner="" if context else owner))
     return True
 
 
@@ -76,10 +79,7 @@ def release(job: Chain, row: RemoteJob) -> None:
     ledger = job.ledger
     owned = ledger.get(OwnedTask, f"{job.grant.agent}:{row.task_id}")
     if owned:
-        no_later_than = f"{owned.owner}:{_LAST_MS - job.task.expires_at - 1}"
-        for listed in ledger.scan(Listed, f"{owned.owner}:", after=no_later_than):
-            if listed.job == row.id:
-                ledger.delete(Listed, listed.id)
+        ledger.delete(Listed, _listed_id(owned.owner, job))
         if owned.job == row.id:
             ledger.delete(OwnedTask, owned.id)
 
@@ -90,6 +90,10 @@ def newest(caller: Chain, peer: str, limit: int) -> list[RemoteJob]:
         if row := ledger.get(RemoteJob, listed.job):
             by_task.setdefault(row.task_id, row)
     return list(by_task.values())
+
+
+def _listed_id(owner: str, job: Chain) -> str:
+    return f"{owner}:{_LAST_MS - job.grant.issued_at}:{job.grant.id[-12:]}"
 
 
 def _not_found() -> Refusal:

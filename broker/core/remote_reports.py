@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from broker.core import budget, endings, remote_ids
+from broker.core import budget, endings, pins, remote_ids
 from broker.core.amounts import Amounts
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -51,8 +51,10 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     """Raises Refusal if what was seen must not reach the caller."""
     ledger, grant, turn = job.ledger, job.grant, leave.turn
     endings.expire_if_overdue(job)
+    if (pin := pins.find(ledger, "card", grant.agent)) and pin.status == "revoked":
+        endings.end(job, Reason.REVOKED)  # its first message was in flight, so `end_all` could not find it
     row = ledger.get(RemoteJob, grant.id) or RemoteJob(id=grant.id)
-    objection = seen.objection or _take_ids(job, row, seen)
+    objection = _take_ids(job, row, seen) or seen.objection
     ledger.put(row)
     _charge_reported(job, row, seen.reported)
     if seen.answers_message and turn == row.turn:

@@ -140,7 +140,6 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
 
 
 def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
-    reachable(caller, job.grant.agent)
     endings.expire_if_overdue(job)
     if row is None and job.grant.open:
         raise Refusal(Reason.STILL_RUNNING, "this message is on its way", hint="Send it again in a moment.")
@@ -179,6 +178,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     ledger.put(Receipt(id=receipt_id, fingerprint=fingerprint))
     ledger.delete(Outcome, job.grant.id)
     row.state, row.turn, row.spent, row.sending_until = "working", row.turn + 1, True, ledger.now + SENDING_MS
+    # A time-out is the peer's fault again, unless the caller has used up most of its time.
     job.grant.timeout_is_its_own |= row.has_waited and job.time_left_ms() > callee.timeout_ms // 2
     schedule(ledger, row, ledger.now + 1000)
     facts |= {"price": price, "from": caller.grant.id, **terms.facts}

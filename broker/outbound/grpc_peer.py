@@ -19,6 +19,8 @@ from broker.protocol.faults import Fault
 from broker.protocol.messages import MAX_MESSAGE_BYTES, METHODS, Malformed
 from broker.protocol.schema import Json
 
+DRAIN_SECONDS = 24 * 3600  # streams on a replaced channel end by their own deadlines
+_READY = grpc.ChannelConnectivity.READY
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
@@ -28,6 +30,7 @@ class GrpcPeer:
         self._endpoint = endpoint
         self._channel: grpc.aio.Channel | None = None
         self._connecting = asyncio.Lock()
+        self._closing: set[asyncio.Future[None]] = set()
 
     async def call(self, exchange: Exchange) -> Json:
         call, secret = await self._start(exchange)
@@ -83,21 +86,24 @@ class GrpcPeer:
 
     async def _connected(self) -> grpc.aio.Channel:
         """A channel that is ready. Waiting for that first tells "never sent" from "may have been sent"."""
-        async with self._connecting:
-            if self._channel and self._channel.get_state() == grpc.ChannelConnectivity.READY:
-                return self._channel
-            old, self._channel = self._channel, await self._open()  # the name may have moved, so look it up again
-            if old:
-                self._draining = asyncio.ensure_future(old.close(grace=3600))
-            try:
-                async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    while (state := self._channel.get_state(try_to_connect=True)) != grpc.ChannelConnectivity.READY:
-                        if state == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
-                            raise TimeoutError
-                        await self._channel.wait_for_state_change(state)
-            except TimeoutError:
-                raise OutboundError(f"cannot connect to {self._endpoint.url}", sent=False) from None
+        if self._channel and self._channel.get_state() == _READY:
             return self._channel
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S), self._connecting:
+                if self._channel and self._channel.get_state() == _READY:
+                    return self._channel
+                old, self._channel = self._channel, await self._open()  # the name may have moved, so look it up again
+                if old:
+                    closing = asyncio.ensure_future(old.close(grace=DRAIN_SECONDS))
+                    self._closing.add(closing)
+                    closing.add_done_callback(self._closing.discard)
+                while (state := self._channel.get_state(try_to_connect=True)) != _READY:
+                    if state == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+                        raise TimeoutError
+                    await self._channel.wait_for_state_change(state)
+                return self._channel
+        except TimeoutError:
+            raise OutboundError(f"cannot connect to {self._endpoint.url}", sent=False) from None
 
     async def _open(self) -> grpc.aio.Channel:
         """gRPC is handed the addresses that we checked, so that it cannot be given others."""

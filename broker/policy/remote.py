@@ -141,7 +141,7 @@ class RemoteModel(EgressModel):
     credential: CredentialModel = CredentialModel()
     price_usd: Micros | None = None
     """Charged for each message. Without it, what the vendor reports is charged, and labelled self-reported."""
-    extensions: frozenset[str] = frozenset()
+    extensions: frozenset[Annotated[str, Field(pattern=r"^[!-+\--~]+$")]] = frozenset()
     """The URIs of the A2A extensions that may pass."""
     url_hosts: tuple[UrlHost, ...] = ()
     """The hosts that `url` parts may name, in either direction."""

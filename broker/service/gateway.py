@@ -143,10 +143,14 @@ class Gateway:
             if "taskId" not in message:
                 user = chain.task.user.id
                 asked = DelegationRequest(key, call.agent, content.goal, user, constraints, data, Cap(), skills)
-                return remote_requests.first_message(chain, asked, message.get("contextId", ""))
-            job = remote_ids.job_of(chain, call.agent, message["taskId"])
-            remote_ids.require_context_of(job, message.get("contextId", ""))
-            return remote_requests.later_message(chain, job, key, content, must_wait=False)
+                sending = remote_requests.first_message(chain, asked, message.get("contextId", ""))
+            else:
+                job = remote_ids.job_of(chain, call.agent, message["taskId"])
+                remote_ids.require_context_of(job, message.get("contextId", ""))
+                sending = remote_requests.later_message(chain, job, key, content, must_wait=False)
+            if sending.content is None:  # a retry only reads what the first attempt brought
+                remote_requests.read(chain, call.agent, call.method, sending.leave.task_id)
+            return sending
 
         sending = await self._decide(call, admit)
         sending.leave.keeps_result = bool(call.caller.grant)

@@ -1,5 +1,6 @@
 """The broker's own card for each remote agent: the vendor's signed content, with our endpoints, security and key."""
 
+import asyncio
 import time
 from functools import lru_cache
 
@@ -90,7 +91,8 @@ class Publisher:
         if time.monotonic() > fresh_until or card_hash != peer.card_hash:
             served = await route.peer.call(exchange_for(leave, messages.EXTENDED_CARD, {}, ()))
             keys = await registry.keys_of(peer.remote, route.client)
-            card = read_card(registry.trusted_content(jsontext.encode(served), peer.remote, keys)[0])
+            content, _ = await asyncio.to_thread(registry.trusted_content, jsontext.encode(served), peer.remote, keys)
+            card = read_card(content)
             self._extended[peer.name] = time.monotonic() + EXTENDED_FOR_SECONDS, peer.card_hash, card
         return card
 

@@ -1,5 +1,6 @@
 """Keeps the registry in step with the cards that vendors serve. Nothing is fetched before an operator adds it."""
 
+import asyncio
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from broker.protocol.schema import Json
 from broker.service.runtime import Service
 
 MAX_NOTE_CHARS = 2000
+_CARD_MEMBERS = frozenset({"url", "supportedInterfaces", "supported_interfaces", "skills", "signatures"})
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,10 @@ async def _fetch(service: Service, remote: Remote) -> _Fetched | BadCard | str:
     client, source = client_for(service, remote, remote.endpoint or remote.card), remote.card
     try:
         raw = await read_source(source, MAX_CARD_BYTES, client, authenticate=remote.card_needs_credential)
+        if _CARD_MEMBERS.isdisjoint(parse_card(raw)):
+            raise BadCard("malformed", "this is JSON, but no card")
         source = remote.keys  # after the card, so that a vendor that rotates its key is not seen half-way
-        content, notes = trusted_content(raw, remote, await keys_of(remote, client))
+        content, notes = await asyncio.to_thread(trusted_content, raw, remote, await keys_of(remote, client))
         choose_endpoint(read_card(content), remote)
         return _Fetched(canonical(content), {"source": remote.card, **notes})
     except BadCard as fault:

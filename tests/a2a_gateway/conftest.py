@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.fleet import Embedded
-from tests.support.remote import TOKEN, Gateway, approve, policy_for
+from tests.support.remote import TOKEN, Gateway, approve, assert_replays, policy_for
 from tests.support.vendor import Vendor
 
 
@@ -25,17 +25,22 @@ def vendor(running_vendor):
 def hub_for(tmp_path, vendor):
     """Starts an embedded broker, with the vendor's card approved."""
     with ExitStack() as stack:
+        started = []
 
         def start(travel=None, **changes):
             hub = stack.enter_context(Embedded(tmp_path, policy_for(vendor, travel, **changes)))
             approve(hub)
+            started.append(hub)
             return hub
 
         yield start
+        for hub in started:
+            assert_replays(hub)
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, running_vendor):
     with Gateway(tmp_path_factory.mktemp("gateway"), running_vendor) as served:
         yield served
+        assert_replays(served)
         assert not served.logged_errors()

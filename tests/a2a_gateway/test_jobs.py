@@ -119,7 +119,7 @@ def test_a_task_holds_its_slot_until_it_ends(hub_for, vendor):
     assert root.delegate("travel", goal="go").result(30) == "did go"
 
 
-@pytest.mark.parametrize("ending", ["parent", "deadline", "broker"])
+@pytest.mark.parametrize("ending", ["parent", "deadline"])
 def test_the_vendor_is_told_when_a_job_ends(hub_for, vendor, ending):
     hub = hub_for({"timeout": "1m"})
     root = start(hub)
@@ -131,8 +131,13 @@ def test_the_vendor_is_told_when_a_job_ends(hub_for, vendor, ending):
             job.result(30)
     else:
         root.finish(None)
-    if ending == "broker":
-        hub.close()
+    eventually(lambda: vendor.executor.cancelled)
+
+
+def test_a_program_that_exits_at_once_still_cancels(tmp_path, vendor):
+    with Embedded(tmp_path, policy_for(vendor)) as hub:
+        approve(hub)
+        start(hub).delegate("travel", goal="wait").cancel()
     eventually(lambda: vendor.executor.cancelled)
 
 

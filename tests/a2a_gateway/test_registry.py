@@ -100,12 +100,12 @@ def test_unsigned_members_change_nothing(hub, vendor):
     assert "not signed, so ignored: /url" in seen.oddities
 
 
-@pytest.mark.parametrize("outage", ["status", "maintenance page", "keys"])
+@pytest.mark.parametrize("outage", ["status", "maintenance page", "json error", "keys"])
 def test_an_outage_stops_traffic_only_when_it_lasts(hub, vendor, card, outage):
     if outage == "keys":
         (hub.folder / "keys.json").unlink()
     vendor.card_status = 503 if outage == "status" else 200
-    vendor.card = "Back soon" if outage == "maintenance page" else vendor.card
+    vendor.card = {"maintenance page": "Back soon", "json error": {"error": "busy"}}.get(outage, vendor.card)
     assert hub.operator.fetch_card("travel").fault
     assert works(hub)
     hub.clock.advance(25 * 3600)

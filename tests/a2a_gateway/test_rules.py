@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from broker.protocol import extension
-from tests.support.remote import TOKEN, Gateway, approve, eventually
+from tests.support.remote import TOKEN, Gateway, approve, assert_replays, eventually
 
 EXTRA = "https://vendor.example/ext/seats"
 AGENTS = {
@@ -24,6 +24,7 @@ def gateway(tmp_path_factory, running_vendor):
         trust = ssl.create_default_context(cafile=served.workspace.ca_path)
         with httpx.Client(base_url=served.url, verify=trust, timeout=60) as served.http:
             yield served
+        assert_replays(served)
         assert not served.logged_errors()
 
 

@@ -2,6 +2,8 @@
 
 import time
 
+from broker.audit.events import Filter
+from broker.audit.replay import replay
 from tests.support.fleet import PATIENCE_SECONDS, Served, merged, policy_with
 
 TOKEN = "the-vendors-token"
@@ -15,6 +17,13 @@ def policy_for(vendor, travel=None, **changes):
 def approve(fleet, agent="travel"):
     operator = fleet.operator
     return operator.approve_card(agent, operator.fetch_card(agent).hash)
+
+
+def assert_replays(fleet):
+    """Whatever the broker let through, the auditor's replay agrees with."""
+    audit = fleet.person("ida", ["admin"], "42").audit
+    for event in audit.search(Filter(kind="task_started")).events:
+        assert replay(audit.trace(event.trace_id)).violations == []
 
 
 def eventually(condition):

@@ -67,6 +67,7 @@ class Vendor:
     def __init__(self, executor=None, interfaces=INTERFACES):
         self.executor = executor or Executor()
         self.requests = []  # the path and headers of each HTTP request
+        self._earlier_traces = set()  # a shared broker may still be asking after an earlier test's tasks
         self.card_status = self.status = 200
         self._interfaces = interfaces
         self._socket = socket.create_server(("127.0.0.1", 0))
@@ -87,6 +88,7 @@ class Vendor:
     def reset(self):
         self.card_status = self.status = 200
         self.card = json.loads(self._first_card)
+        self._earlier_traces |= {_trace_of(headers) for _, headers in self.requests} - {""}
         self.requests.clear()
         self.executor.__init__()
 
@@ -127,9 +129,14 @@ class Vendor:
 
     async def _observed(self, scope, receive, send):
         is_card = scope["path"] == CARD_PATH
-        if not is_card:
-            self.requests.append((scope["path"], {name.decode(): value.decode() for name, value in scope["headers"]}))
+        headers = {name.decode(): value.decode() for name, value in scope["headers"]}
+        if not is_card and _trace_of(headers) not in self._earlier_traces:
+            self.requests.append((scope["path"], headers))
         await (self._app if is_card or self.status == 200 else Response("", self.status))(scope, receive, send)
+
+
+def _trace_of(headers):
+    return headers.get("traceparent", "")[3:35]
 
 
 def skill(name):

@@ -1,0 +1,133 @@
+"""Vendors that no SDK would make: their answers are scripted."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from broker.core.reasons import Refusal
+from broker.protocol import messages
+from broker.protocol.faults import Fault, as_fault
+from broker.service.gateway import Call, Gateway
+from broker.service.standing import Caller
+from tests.support.fleet import Embedded
+from tests.support.remote import TOKEN, approve, assert_replays, eventually, policy_for
+
+
+def task(state="COMPLETED", id="t", context="c", **more):
+    return {"id": id, "contextId": context, "status": {"state": f"TASK_STATE_{state}"}, **more}
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def do_GET(self):
+        interface = {"url": self.server.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0", "tenant": "acme"}
+        self.answer({"name": "Odd", "supportedInterfaces": [interface], "capabilities": self.server.capabilities})
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request)
+        result = self.server.answers[request["method"]]
+        if isinstance(result, list):
+            return self.answer(
+                b"".join(b"data: %s\n\n" % json.dumps({"result": each}).encode() for each in result),
+                "text/event-stream",
+            )
+        return self.answer(result if isinstance(result, bytes) else {"result": result})
+
+    def answer(self, body, content_type="application/json"):
+        self.send_response(200)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def odd(tmp_path, monkeypatch, request):
+    monkeypatch.setenv("TRAVEL_TOKEN", TOKEN)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
+    server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
+    server.capabilities = getattr(request, "param", {"streaming": True})
+    server.answers = {messages.GET: task(), messages.CANCEL: task("CANCELED")}
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with Embedded(tmp_path, policy_for(SimpleNamespace(card_url=server.url))) as hub:
+        approve(hub)
+
+        async def ask(method, user, members):
+            message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "go"}], **members}
+            caller = Caller("orchestrator", user_token=hub.user(user, ["employee"], "42"))
+            gateway, call = Gateway(hub.engine.service), Call(caller, "travel", method, {"message": message})
+            seen = []
+            try:
+                if method == messages.SEND:
+                    return await gateway.call(call)
+                async for event in gateway.events(call):
+                    seen.append(event)
+            except (Refusal, Fault) as error:
+                return [*seen, as_fault(error).reason] if seen else as_fault(error).reason
+            return seen
+
+        server.ask = lambda method=messages.SEND, user="alice", **members: hub.run(ask(method, user, members))
+        yield server
+        assert_replays(hub)
+    server.shutdown()
+    server.server_close()
+
+
+def test_one_callers_task_is_never_shown_to_another(odd):
+    odd.answers[messages.SEND] = {"task": task()}
+    assert odd.ask() == {"task": task()}
+    assert odd.ask(user="bob") == "INVALID_RESULT"
+    assert odd.requests[0]["params"]["tenant"] == "acme"
+
+
+def test_guessing_the_next_context_gives_no_way_into_it(odd):
+    odd.answers[messages.SEND] = {"task": task(id="1", context="next")}
+    odd.ask(user="mallory", contextId="next")
+    odd.answers[messages.SEND] = {"task": task(id="2", context="next")}
+    odd.ask()
+    assert odd.ask(user="mallory", contextId="next", messageId="again") == "TASK_NOT_FOUND"
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        (b"<html>", "INVALID_AGENT_RESPONSE"),
+        (b'{"result": {"task": {"id": "a", "id": "b"}}}', "INVALID_AGENT_RESPONSE"),
+        ({"task": task(), "message": {}}, "INVALID_AGENT_RESPONSE"),
+        ({"task": task("DANCING")}, "INVALID_AGENT_RESPONSE"),
+        (b'{"error": {"code": -32005, "message": "Only PDF"}}', "CONTENT_TYPE_NOT_SUPPORTED"),
+        (b" " * (messages.MAX_MESSAGE_BYTES + 1), "PEER_FAILED"),
+    ],
+    ids=range(6),
+)
+def test_bad_answers(odd, answer, reason):
+    odd.answers[messages.SEND] = answer
+    assert odd.ask() == reason
+
+
+def test_a_task_whose_first_answer_is_refused_is_cancelled(odd):
+    odd.answers[messages.SEND] = {"task": task("WORKING", history=[{"parts": [{"url": "https://evil.example"}]}])}
+    assert odd.ask() == "INVALID_RESULT"
+    eventually(lambda: odd.requests[-1]["method"] == messages.CANCEL)
+
+
+def test_a_stream_cannot_switch_tasks_or_grow_for_ever(odd):
+    odd.answers[messages.STREAM] = [{"task": task("WORKING")}, {"task": task(id="somebody else's")}]
+    assert odd.ask(messages.STREAM)[1:] == ["INVALID_RESULT"]
+    chunk = {"artifactUpdate": {"taskId": "u", "append": True, "artifact": {"parts": [{"text": "x" * 1_500_000}]}}}
+    odd.answers[messages.STREAM] = [{"task": task("WORKING", id="u")}, chunk, chunk, chunk]
+    assert odd.ask(messages.STREAM, messageId="again")[3:] == ["INVALID_RESULT"]
+
+
+@pytest.mark.parametrize("odd", [{}], indirect=True)
+def test_an_agent_without_streaming_can_still_be_streamed_from(odd):
+    artifact = {"artifactId": "a", "parts": [{"text": "done"}]}
+    odd.answers |= {messages.SEND: {"task": task("WORKING")}, messages.GET: task(artifacts=[artifact])}
+    first, made, ended = odd.ask(messages.STREAM)
+    assert (first, made["artifactUpdate"]["artifact"]) == ({"task": task("WORKING")}, artifact)
+    assert ended["statusUpdate"]["status"] == task()["status"]
