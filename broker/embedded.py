@@ -105,6 +105,8 @@ def _no_answer() -> Refusal:
 class InProcess:
     """The transport to an Engine. Whoever can open the state folder holds the keys, so a name is credential enough."""
 
+    spares = 0
+
     def __init__(self, engine: Engine, caller: str | Person) -> None:
         self._engine = engine
         self._caller = caller

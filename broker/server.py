@@ -14,6 +14,8 @@ from broker.telemetry.tracing import exporting
 async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
     """Gives the addresses that were bound, by listener. Leaving the block drains them."""
     listen, bound = service.workspace.config.listen, service.addresses
+    if service.worker:
+        listen = listen.model_copy(update=service.worker.addresses)
     service.every(TICK_SECONDS, Renewer(service).look)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(exporting(service))

@@ -51,7 +51,8 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
     """Serve until the block is left, and then drain. Gives the address that was bound."""
     host, port = split_address(address)
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, reuse_port=bool(service.worker))
     except OSError as error:
         raise InputError(f"cannot listen on {address}: {error.strerror}. `listen` in broker.yaml sets it") from None
     async with AsyncExitStack() as stack:

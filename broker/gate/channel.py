@@ -16,6 +16,7 @@ from broker.core.addresses import is_loopback
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
 from broker.gate.credentials import Credentials
+from broker.gate.link import PING
 
 OPTIONS = [
     ("grpc.max_receive_message_length", 4 * wire.MAX_MESSAGE_BYTES),
@@ -31,11 +32,13 @@ class Channel:
     def __init__(
         self, addresses: Sequence[str], credentials: Credentials, token: Callable[[], str | None], tls: bool
     ) -> None:
+        addresses = [address.strip() for each in addresses for address in _split(each) if address.strip()]
         if not addresses:
             raise InputError("give the broker's address, such as localhost:7443")
         if not tls and not all(is_loopback(address.rpartition(":")[0].strip("[]")) for address in addresses):
             raise InputError("without TLS, the broker's address must be on loopback")
-        self._addresses = list(addresses)
+        self._addresses = addresses
+        self.spares = len(addresses) - 1
         self._credentials = credentials
         self._token = token
         self._tls = tls
@@ -99,9 +102,7 @@ class Channel:
                 self._connect()
         channel, stubs = self._current
         if method not in stubs:
-            found = descriptor_pool.Default().FindMethodByName(f"broker.v1.{method}")
-            path = f"/{found.containing_service.full_name}/{found.name}"
-            stubs[method] = channel.unary_unary(path, None, GetMessageClass(found.output_type).FromString)
+            stubs[method] = _stub(channel, method)
         return stubs[method], payload, channel
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
@@ -112,9 +113,22 @@ class Channel:
         if not isinstance(error, grpc.RpcError):
             return Refusal(Reason.UNAVAILABLE, f"the request could not be sent: {error}")
         refusal = statuses.from_error(error)
-        if refusal.reason is Reason.UNAVAILABLE and len(self._addresses) > 1:
+        if refusal.reason is Reason.UNAVAILABLE and self.spares:
             with self._lock:
                 if self._current[0] is channel and not self._closed:
                     self._addresses.append(self._addresses.pop(0))
                     self._connect()
         return refusal
+
+
+def _split(addresses: str) -> list[str]:
+    """At commas, unless they belong to one of gRPC's own targets."""
+    return [addresses] if addresses.startswith(("ipv4:", "ipv6:")) else addresses.split(",")
+
+
+def _stub(channel: grpc.Channel, method: str) -> Any:
+    if method == PING:
+        return channel.unary_unary(method)
+    found = descriptor_pool.Default().FindMethodByName(f"broker.v1.{method}")
+    path = f"/{found.containing_service.full_name}/{found.name}"
+    return channel.unary_unary(path, None, GetMessageClass(found.output_type).FromString)

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import math
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -13,18 +14,22 @@ from google.protobuf.message import Message
 
 from broker.core.reasons import Reason, Refusal
 from broker.gate.errors import denied
+from broker.v1.broker_pb2 import Empty
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 5.0
 RETRY_PAUSES = (0.0, 0.05, 0.15, 0.4)
 LONG_POLL_MS = 10_000
+PING = "/grpc.health.v1.Health/Check"
 NEEDS_ASYNC_GATE = "an async function needs the async gate: use broker.aio, or gate.aio"
 _WORTH_RETRYING = (Reason.UNAVAILABLE, Reason.OVERLOADED)
 
 
 class Transport(Protocol):
     """Sends one request, such as "Broker.Admit", as one caller. Both methods raise Refusal for any failure."""
+
+    spares: int  # how many other brokers it can move on to
 
     def call(self, method: str, request: Message, seconds: float) -> Any: ...
 
@@ -48,10 +53,15 @@ class Link:
 
     async def ask(self, method: str, request: Message, wait_ms: int = 0, *, retry: bool = True) -> Any:
         """Raises Denied. Requests carry IDs, so one that got no answer is sent again, within the same time-out."""
+        spares = self.transport.spares
+        if spares and not retry:  # this one cannot be sent twice, so first find a broker that answers
+            await self.ask(PING, Empty())
         give_up_at = time.monotonic() + self.timeout + wait_ms / 1000
-        pauses = iter(RETRY_PAUSES if retry else ())
+        pauses = iter((0.0,) * spares + RETRY_PAUSES if retry else ())
+        # A broker that hangs, or whose machine is gone, says nothing. It must leave time to ask another.
+        patience = self.timeout / 2 + wait_ms / 1000 if spares and retry else math.inf
         while True:
-            seconds = give_up_at - time.monotonic()
+            seconds = min(patience, give_up_at - time.monotonic())
             try:
                 if self.blocking:
                     return self.transport.call(method, request, seconds)
@@ -64,7 +74,7 @@ class Link:
 
     async def poll(self, method: str, request: Any, seconds: float | None, done: Callable[[Any], bool]) -> Any:
         """Long-poll until `done` or out of time, and return the last answer. A wait outlasts a broker's restart."""
-        give_up_at = time.monotonic() + (float("inf") if seconds is None else seconds)
+        give_up_at = time.monotonic() + (math.inf if seconds is None else seconds)
         answered_at = None
         while True:
             request.wait_ms = 0 if answered_at is None else _wait_ms(give_up_at)

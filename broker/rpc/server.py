@@ -16,7 +16,6 @@ from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.workspace import Workspace
 
 OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or a second broker could take half of the traffic unnoticed
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
     # Connections are renewed, so that one does not outlive the CA that let it in.
     ("grpc.max_connection_age_ms", 15 * 60_000),
@@ -42,7 +41,9 @@ def server_credentials(workspace: Workspace, *, by_certificate: bool) -> grpc.Se
 @asynccontextmanager
 async def listening(service: Service, address: str, *, by_certificate: bool) -> AsyncIterator[str]:
     """Serve until the block is left, and then drain. Gives the address that was bound."""
-    server, table = grpc.aio.server(options=OPTIONS), method_handlers(service, by_certificate=by_certificate)
+    # Only workers share a port, or a second broker could take half of the traffic unnoticed.
+    server = grpc.aio.server(options=[*OPTIONS, ("grpc.so_reuseport", int(bool(service.worker)))])
+    table = method_handlers(service, by_certificate=by_certificate)
     for name, methods in table.items():
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
         server.add_registered_method_handlers(name, methods)

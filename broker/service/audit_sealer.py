@@ -22,7 +22,7 @@ from broker.workspace import Workspace
 T = TypeVar("T")
 
 SEAL_SECONDS = 0.5
-LOOK_SECONDS = 5.0  # for records that another process left unsealed
+LOOK_SECONDS = 5.0  # with no new records, the key may be new
 CLOSING_SECONDS = 10.0
 
 log = logging.getLogger("broker.audit")
@@ -45,6 +45,7 @@ class Sealer:
         self._head: Head | None = None
         self._sealed_at = -LOOK_SECONDS
         self._behind = self._wrote = False
+        self._foreign_turns = 0
         self._fault = ""
         store.listeners.append(self._note_records)
 
@@ -76,6 +77,8 @@ class Sealer:
         return head
 
     async def keep_up(self) -> None:
+        self._behind |= self._foreign_turns != self._store.foreign_turns
+        self._foreign_turns = self._store.foreign_turns
         if not self._behind and time.monotonic() - self._sealed_at < LOOK_SECONDS:
             return
         try:

@@ -26,10 +26,12 @@ from broker.outbound.guard import OutboundError
 from broker.policy import load_policy
 from broker.service import audit_erasure
 from broker.service.audit_sealer import SEAL_SECONDS, Sealer
+from broker.service.leadership import Leadership
 from broker.service.policies import Policies
 from broker.service.upkeep import KeyRecorder
 from broker.store import Store, open_backend
 from broker.watch import stamp
+from broker.workers import Worker
 from broker.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,7 +57,8 @@ class Service:
         self.authenticator = Authenticator(workspace)
         self.tokens = GrantTokens(workspace.keyring("grants"))
         self.draining = False
-        self.worker: int | None = None  # its number, if it is one of several behind the same ports
+        self.leadership = Leadership(store)
+        self.worker: Worker | None = None  # if it is one of several processes behind the same ports
         self.addresses: dict[str, str] = {}  # of the listeners, as bound; none when embedded
         self.closing = AsyncExitStack()  # unwound once background work has stopped, before the store closes
         self.on_answer: list[Callable[[str, str, float], None]] = []  # an RPC's name, its result and its seconds
@@ -74,10 +77,7 @@ class Service:
             if policy and policy_path:
                 await service.install(policy)
                 service.spawn(service._follow_policy(policy_path, loaded))
-                service.every(TICK_SECONDS, service.run_timers)
-                service.every(SEAL_SECONDS, service.sealer.keep_up)
-                service.every(workspace.config.audit.witness_every / 1000, service.sealer.tell_witnesses)
-                service.every(audit_erasure.SWEEP_SECONDS, lambda: audit_erasure.sweep(service))
+                await service._share_upkeep()
                 service.every(TICK_SECONDS, service.run_errands)
                 if workspace.config.webhook:
                     service._announce(workspace.config.webhook)
@@ -210,6 +210,23 @@ class Service:
             )
             if errands or cards:
                 self.remote_work.run_errands(errands, cards)
+
+    async def _share_upkeep(self) -> None:
+        """Every process stands for leader each tick, which also shows it the policy in force and the store's health."""
+
+        async def stand() -> None:
+            await asyncio.gather(self.leadership.stand(), self.decide(lambda ledger, authority: None))
+
+        await stand()
+        self.every(TICK_SECONDS, stand)
+        self.closing.push_async_callback(self.leadership.resign)
+        for seconds, work in (
+            (TICK_SECONDS, self.run_timers),
+            (SEAL_SECONDS, self.sealer.keep_up),
+            (self.workspace.config.audit.witness_every / 1000, self.sealer.tell_witnesses),
+            (audit_erasure.SWEEP_SECONDS, lambda: audit_erasure.sweep(self)),
+        ):
+            self.every(seconds, self.leadership.only_when_leading(work))
 
     def _announce(self, settings: Webhook) -> None:
         from broker.service.webhook import Announcer  # it loads an HTTP client

@@ -46,6 +46,7 @@ class Store:
         self.healthy = True
         self.listeners: list[Callable[[list[Entry]], None]] = []
         """Called with the records of each of this process's commits. They must be quick."""
+        self.foreign_turns = 0  # those that began with another process's writes, or may have
         self._cache = RowCache()
         self._own_clock = clock
         self._steady = SteadyClock()
@@ -109,6 +110,7 @@ class Store:
 
     async def _transact(self, batch: list[Queued], may_guess: bool) -> None:
         now, stale = await self.backend.begin(may_guess=may_guess)
+        self.foreign_turns += stale is None or bool(stale)
         if stale is None or self._cache.weight > MAX_CACHE_BYTES:
             self._cache.clear()
         for key in stale or ():

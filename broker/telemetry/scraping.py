@@ -14,6 +14,7 @@ from broker.core.policy import Secret
 from broker.core.reasons import Reason, Refusal
 from broker.service.runtime import Service
 from broker.telemetry.metrics import Metrics
+from broker.telemetry.workers import of_all_workers
 
 PATH = "/metrics"
 CONTENT_TYPE = "text/plain; version=0.0.4"
@@ -31,9 +32,10 @@ async def edge(service: Service) -> AsyncIterator[ASGIApp]:
                 return PlainTextResponse(refusal.detail, 403)
             hint = "Send the token from `broker token metrics` as `Authorization: Bearer`."
             return PlainTextResponse(hint, 401, {"www-authenticate": "Bearer"})
-        return Response(await metrics.text(), media_type=CONTENT_TYPE, headers={"cache-control": "no-store"})
+        return Response(await read(), media_type=CONTENT_TYPE, headers={"cache-control": "no-store"})
 
-    yield Route(PATH, scrape)
+    async with of_all_workers(service.worker, metrics.text) as read:
+        yield Route(PATH, scrape)
 
 
 async def _admit(service: Service, authorization: str) -> None:
