@@ -20,6 +20,9 @@ from broker.identity.server_tls import Follower, ServerTls
 from broker.service.runtime import DRAIN_SECONDS, Service
 from broker.telemetry import scraping
 
+MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
+HEAD_SECONDS = 30
+
 Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 
 
@@ -66,7 +69,7 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
 
         config = uvicorn.Config(
             route,
-            http=_WithClientCertificate,
+            http=_Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -160,10 +163,48 @@ class _Gathering:
             self._transport.write(held)
 
 
-class _WithClientCertificate(HttpToolsProtocol):
+class _Connection(HttpToolsProtocol):
+    """Passes on the client's certificate, and bounds a request's head: uvicorn would hold any size for any time."""
+
+    _head_bytes = 0
+    _head_timer: asyncio.TimerHandle | None = None
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self._start_timer()
         self.transport = _Gathering(transport)  # type: ignore[assignment]
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             self.app_state = {"client_certificate": ssl.DER_cert_to_PEM_cert(der).encode()}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        between_requests = self.cycle is None or self.cycle.response_complete
+        if self._head_bytes > MAX_HEAD_BYTES:  # or trailers, which pile up in the same way
+            if between_requests:
+                self.send_400_response(f"The request's headers are larger than {MAX_HEAD_BYTES} bytes.")
+            self.transport.close()
+        elif between_requests:
+            self._start_timer()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        self._stop_timer()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def _start_timer(self) -> None:
+        self._head_timer = self._head_timer or self.loop.call_later(HEAD_SECONDS, self.shutdown)
+
+    def _stop_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -18,6 +18,7 @@ from broker.console import approvals, operations, signin, tasks
 from broker.console.links import ADDRESSES_FILE, ROOT
 from broker.console.overview import Overview
 from broker.console.visits import SESSION, SignedIn, Visit, status_of
+from broker.core.addresses import is_loopback
 from broker.core.reasons import Reason, Refusal
 from broker.identity import private_files
 from broker.service import sessions
@@ -102,6 +103,7 @@ async def edge(service: Service) -> AsyncIterator[ASGIApp]:
                 problem = Refusal(Reason.INTERNAL, "the broker failed; its log says why")
             if private:
                 return await visit.page("problem", status_of(problem), problem=problem)
+            log.warning("a sign-in was refused: %s", problem.detail)
             return await door.choices(visit, problem, status_of(problem))
 
         return endpoint
@@ -112,7 +114,7 @@ async def edge(service: Service) -> AsyncIterator[ASGIApp]:
             method, _, path = line.partition(" ")
             routes.append(Route(ROOT + path, guarded(page, private=private), methods=[method]))
     router = Router(routes, redirect_slashes=False, default=request_response(guarded(_missing, private=True)))
-    headers = [(name.encode(), value.encode()) for name, value in HEADERS.items()]
+    headers = [(name.encode(), value.encode()) for name, value in _headers(service).items()]
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -124,6 +126,13 @@ async def edge(service: Service) -> AsyncIterator[ASGIApp]:
 
     _tell_the_command_line(service)
     yield app
+
+
+def _headers(service: Service) -> dict[str, str]:
+    public = urlsplit(service.workspace.config.public.url or "")
+    # It binds every port of the host, which on a developer's machine are other programs'.
+    pins_tls = public.scheme == "https" and not is_loopback(public.hostname or "")
+    return HEADERS | {"strict-transport-security": "max-age=31536000"} if pins_tls else HEADERS
 
 
 async def _home(visit: SignedIn) -> Response:
@@ -138,9 +147,12 @@ async def _missing(visit: SignedIn) -> Response:
 
 
 def _to_sign_in(visit: Visit) -> Response:
-    scope = visit.request.scope
-    wanted = scope["path"].removeprefix(ROOT) + (f"?{visit.query}" if visit.query else "")
-    return visit.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if scope["method"] == "GET" else ""))
+    page = visit.request.scope["path"].removeprefix(ROOT)
+    if visit.request.method == "POST":  # back to the page of the form, with word that it was not acted on
+        query = {"next": "/".join(page.split("/")[:3]) if page.startswith("/tasks/") else page, "unsent": "1"}
+    else:
+        query = {"next": page + (f"?{visit.query}" if visit.query else "")}
+    return visit.redirect("/sign-in" + ("" if page == "/sign-out" else f"?{urlencode(query)}"))
 
 
 def _asset(name: str, kind: str) -> Response:

@@ -18,13 +18,17 @@ from broker.workspace import Workspace
 
 ROOT = "/console"
 LINK_SECONDS = 15 * 60
+MAX_LINK_SECONDS = 24 * 3600
 ADDRESSES_FILE = "listening.json"  # written only by a broker that picks its own ports
 _AUDIENCE = "broker-console-link"  # no RPC accepts it
 
 
 def public_origin(config: Config) -> str | None:
-    url = config.public.url
-    return "://".join(urlsplit(url)[:2]).lower() if url else None
+    """As a browser writes it: in lower case, and without the scheme's own port."""
+    if not config.public.url:
+        return None
+    scheme, host, *_ = urlsplit(config.public.url.lower())
+    return f"{scheme}://{host.removesuffix(':443' if scheme == 'https' else ':80')}"
 
 
 def console_url(workspace: Workspace, addresses: Mapping[str, str]) -> str:
@@ -37,6 +41,8 @@ def sign_in_link(
 ) -> str:
     if not (person.id and person.tenant and (person.id + person.tenant).isprintable()):
         raise InputError("a link needs an id and a tenant, in printable characters")
+    if seconds > MAX_LINK_SECONDS:
+        raise InputError("a link may wait for 24h at most")
     kid, key = workspace.keyring("issuer").current
     claims = {"sub": person.id, "roles": sorted(set(person.roles)), "tenant": person.tenant}
     terms = {"aud": _AUDIENCE, "jti": secrets.token_urlsafe(12), "exp": int(time.time()) + seconds}

@@ -1,5 +1,6 @@
 """OpenID Connect's authorization code flow, with PKCE. What is under way lives in a signed cookie, not in a broker."""
 
+import asyncio
 import hashlib
 import hmac
 import logging
@@ -23,6 +24,7 @@ from broker.service.sessions import Voucher
 
 FLOW_SECONDS = 600
 FRESH_SECONDS = 300
+RETRY_SECONDS = 5
 
 log = logging.getLogger("broker.console")
 
@@ -31,6 +33,7 @@ class _Endpoints(NamedTuple):
     authorization: str
     token: str
     takes_basic: bool
+    names_itself: bool  # in every answer that it sends back with the browser (RFC 9207)
 
 
 class Provider:
@@ -41,6 +44,7 @@ class Provider:
         self._key = service.workspace.secret("console-oidc")
         self._known: _Endpoints | None = None
         self._known_at = -math.inf
+        self._discovering = asyncio.Lock()
 
     async def start(self, redirect_uri: str, destination: str) -> tuple[str, str]:
         """Where to send the browser, and the cookie for it to bring back."""
@@ -69,7 +73,9 @@ class Provider:
             raise _refused("this sign-in took too long, or began in another browser") from None
         if not hmac.compare_digest(answer.get("state", "").encode(), flow["state"].encode()):
             raise _refused("this is not the sign-in that this browser began last")
-        if answer.get("iss", issuer) != issuer or not answer.get("code"):
+        if answer.get("iss", "" if (await self._endpoints()).names_itself else issuer) != issuer:
+            raise _refused("this answer is not from your identity provider")
+        if "error" in answer or not answer.get("code"):
             raise _refused(f"your identity provider did not sign you in ({answer.get('error', 'no code')[:80]})")
 
         # 2. The ID token passes as any person's token must.
@@ -81,6 +87,10 @@ class Provider:
         audiences = [claims["aud"]] if isinstance(claims["aud"], str) else claims["aud"]
         if claims["iss"] != issuer or client_id not in audiences or claims.get("azp", client_id) != client_id:
             raise _refused("the ID token was not issued to the console")
+        if not set(audiences) <= set(self._issuer.audience):  # OpenID Connect Core, section 3.1.3.7
+            raise _refused("the ID token is also for an audience that `issuers.people` does not list")
+        if not claims.keys() >= {"sub", "iat"}:
+            raise _refused("the ID token lacks `sub` or `iat`")
         if claims.get("nonce") != flow["nonce"]:
             raise _refused("the ID token is from another sign-in")
         return Voucher(person, issuer, flow["nonce"], flow["exp"] * 1000), flow["destination"]
@@ -110,21 +120,28 @@ class Provider:
         return token.strip() if isinstance(token, str) else ""
 
     async def _endpoints(self) -> _Endpoints:
-        if self._known is None or time.monotonic() - self._known_at > FRESH_SECONDS:
-            try:
-                async with talking_to(self._issuer, self._service.workspace.path) as issuer:
-                    found = await issuer.discover()
-                    methods = found.get("token_endpoint_auth_methods_supported")
-                    self._known = _Endpoints(
-                        issuer.endpoint(found, "authorization_endpoint"),
-                        issuer.endpoint(found, "token_endpoint"),
-                        not isinstance(methods, list) or "client_secret_basic" in methods,
-                    )
-            except ValueError as error:
-                log.warning("cannot discover %s: %s", self._settings.issuer, error)
-                raise Refusal(Reason.UNAVAILABLE, "your identity provider cannot be reached just now") from None
-            self._known_at = time.monotonic()
+        """Strangers can set this off, so a failure is remembered too, and one fetch serves all who wait."""
+        async with self._discovering:
+            if time.monotonic() - self._known_at > (FRESH_SECONDS if self._known else RETRY_SECONDS):
+                self._known, self._known_at = await self._discover(), time.monotonic()
+        if self._known is None:
+            raise Refusal(Reason.UNAVAILABLE, "your identity provider cannot be reached just now")
         return self._known
+
+    async def _discover(self) -> _Endpoints | None:
+        try:
+            async with talking_to(self._issuer, self._service.workspace.path) as issuer:
+                found = await issuer.discover()
+                methods = found.get("token_endpoint_auth_methods_supported")
+                return _Endpoints(
+                    issuer.endpoint(found, "authorization_endpoint"),
+                    issuer.endpoint(found, "token_endpoint"),
+                    not isinstance(methods, list) or "client_secret_basic" in methods,
+                    found.get("authorization_response_iss_parameter_supported") is True,
+                )
+        except ValueError as error:
+            log.warning("cannot discover %s: %s", self._settings.issuer, error)
+            return None
 
 
 def _refused(why: str) -> Refusal:

@@ -12,7 +12,7 @@ from broker.service import sessions
 from broker.service.runtime import Service
 
 FLOW = "broker-flow"
-_OWN_PAGE = re.compile(r"(/[\w-]+)+(\?[\w%&=+.-]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"(/\w[\w.-]*)+(\?[\w%&=+.-]*)?", re.ASCII)
 MAX_DESTINATION_CHARS = 1000
 
 
@@ -29,6 +29,7 @@ class SignIn:
             oidc=self._provider is not None,
             links="people" in visit.service.workspace.config.issuers.local,
             destination=_destination(visit),
+            unsent="unsent" in visit.query,
         )
 
     async def show_link(self, visit: Visit) -> Response:

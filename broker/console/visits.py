@@ -57,7 +57,11 @@ class Visit:
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
         # Lax, so that a link in a chat message opens its approval. No GET changes anything.
-        response.set_cookie(self._cookie_name(name), value, seconds, secure=self._secure, httponly=True, samesite="lax")
+        # A browser gives a cookie to every port of a host, so on loopback the path keeps it from other programs' logs.
+        path = "/" if self._secure else ROOT
+        response.set_cookie(
+            self._cookie_name(name), value, seconds, path=path, secure=self._secure, httponly=True, samesite="lax"
+        )
 
     def csrf_token(self, cookie: str) -> str:
         return hmac.digest(self.service.workspace.secret("console-csrf"), cookie.encode(), "sha256").hex()

@@ -1,5 +1,6 @@
 """Console sessions. They are rows in the store, so that any broker serves them and signing out ends them everywhere."""
 
+import re
 import secrets
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from broker.identity.issuer import LOCAL_ISSUER
 from broker.service.runtime import Service
 
 SWEPT_AT_ONCE = 64
+_COOKIE = re.compile(r"[0-9]{16}\.[A-Za-z0-9_-]{43}")
 
 
 class Voucher(NamedTuple):
@@ -61,12 +63,13 @@ async def person_of(service: Service, cookie: str) -> Person | None:
         session = ledger.get(Session, _row_id(cookie))
         return session if session and _time(ledger.now) < session.id[:16] else None
 
-    session = await service.store.run(find) if cookie else None
+    session = await service.store.run(find) if _COOKIE.fullmatch(cookie) else None
     return session.person if session and _still_trusted(service, session) else None
 
 
 async def end(service: Service, cookie: str) -> None:
-    await service.store.run(lambda ledger: ledger.delete(Session, _row_id(cookie)))
+    if _COOKIE.fullmatch(cookie):
+        await service.store.run(lambda ledger: ledger.delete(Session, _row_id(cookie)))
 
 
 def _still_trusted(service: Service, session: Session) -> bool:

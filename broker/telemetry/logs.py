@@ -50,7 +50,7 @@ _SECRET = re.compile(
     r"eyJ[\w-]*\.[\w.-]+"
     r"|(?P<scheme>\b(?:bearer|basic)\s+)[\w.~+/=-]{8,}"
     r"|(?<=://)[^/\s]+(?=@)"
-    r"|(?P<name>[?&][\w.-]+=|(?:password|secret|token|api[_-]?key)['\"]?\s*[=:]\s*(?=b?['\"])b?['\"]|password=)[^\s&'\"]+"
+    r"|(?P<name>[?&][\w.-]+=|(?:password|secret|token|api[_-]?key)(?:['\"]?\s*[=:]\s*b?['\"]|=))[^\s&'\"]+"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY[^-]*-----[^-]*",
     re.IGNORECASE,
 )
@@ -60,6 +60,22 @@ _records = logging.getLogger("broker.records")
 
 def without_secrets(message: str) -> str:
     return _SECRET.sub(lambda found: (found["scheme"] or found["name"] or "") + MASK, message[:MAX_MESSAGE_CHARS])
+
+
+def _message(record: logging.LogRecord) -> str:
+    """A library may quote anything, such as a header that it cannot parse. Only its own words and numbers are kept."""
+    if record.name.partition(".")[0] == "broker":
+        return record.getMessage()
+    message = str(record.msg)
+    if record.args:
+        given = record.args if isinstance(record.args, tuple) else ()
+        with suppress(TypeError, ValueError):
+            message %= tuple(map(_outline, given))
+    return message.partition("\n")[0]  # asyncio goes on to quote the task and its error
+
+
+def _outline(value: object) -> object:
+    return value if isinstance(value, int | float) else type(value).__name__ if isinstance(value, Exception) else MASK
 
 
 def log_records(entries: list[Entry]) -> None:
@@ -120,7 +136,7 @@ class _Lines(logging.Handler):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": visible(without_secrets(record.getMessage())),
+            "message": visible(without_secrets(_message(record))),
             **getattr(record, "fields", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):

@@ -90,6 +90,7 @@ class Metrics(Collector):
         )
         self.tokens = Total("tokens", "Tokens that agents reported.", "agent")
         self.cost = Total("cost_usd", "Model costs that agents reported.", "agent")
+        self.vendor_cost = Total("vendor_cost_usd", "Charged for remote agents, before any refund.", "agent")
         self.breakers = Total("breaker_changes", "Breakers that changed state.", "peer", "state")
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -121,6 +122,8 @@ class Metrics(Collector):
     def _count(self, record: Record) -> None:
         facts, agent = record.facts, record.agent
         self.records.add(record.kind)
+        if charge := facts.get("change" if record.kind == Kind.REMOTE_COST else "price"):
+            self.vendor_cost.add(agent, amount=max(0, charge.cost_micros) / MICROS)
         match record.kind:
             case Kind.CALL_AUTHORIZED:
                 self.calls.add(agent, facts["tool"])

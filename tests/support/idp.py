@@ -37,7 +37,14 @@ class IdentityProvider:
             def do_GET(self):
                 provider.fetches += self.path == "/keys"
                 provider.gate.wait(30)
-                status, headers, body = provider.answers.get(self.path) or provider.honest(self.path)
+                self.answer(*provider.answers.get(self.path) or provider.honest(self.path))
+
+            def do_POST(self):
+                self.answer(
+                    *provider.posted(self.path, self.headers, self.rfile.read(int(self.headers["content-length"])))
+                )
+
+            def answer(self, status, headers, body):
                 self.send_response_only(status)
                 for name, value in {"content-length": len(body), "date": self.date_time_string(), **headers}.items():
                     self.send_header(name, str(value))
@@ -76,6 +83,9 @@ class IdentityProvider:
     def honest(self, path):
         documents = {DISCOVERY: {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}, "/keys": self.jwks()}
         return (200, {}, json.dumps(documents[path]).encode()) if path in documents else (404, {}, b"")
+
+    def posted(self, path, headers, body):
+        return 404, {}, b""
 
     def token(self, kid="first", header=None, **claims):
         """A claim or header member given as None is left out."""
