@@ -1,0 +1,99 @@
+"""The console's pages over a store of a million records (100,000 with --quick), one task of which has 10,000 calls.
+
+An auditor who is signed in asks `broker serve` over HTTP on loopback. `first_ms` is a page's first showing after the
+broker starts, and `again_ms` the median of five more. `vs_an_empty_page` divides the latter by the time of the empty
+inbox, which has only the session and the frame to pay for. All records are of the last day, so the figures cover them
+all. The files are in the system's cache.
+"""
+
+import asyncio
+import json
+import re
+import statistics
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from benchmarks import harness
+from broker.config import Listen
+from broker.console.links import sign_in_link
+from broker.core import calls, delegation, endings, outcomes, tasks
+from broker.core.amounts import Cap
+from broker.core.authority import Authority
+from broker.core.ledger import Ledger
+from broker.core.principals import Person, User
+from broker.service.runtime import Service
+from broker.workspace import Workspace
+
+LONG_TASK_CALLS = 10_000
+PEOPLE = {duty: {"roles": ["employee"], "all_tenants": True} for duty in ("auditor", "approver")}
+LISTEN = Listen(mtls=None, tokens=None, http=None, console="127.0.0.1:0")
+
+
+def run(quick: bool) -> dict:
+    records = 100_000 if quick else 1_000_000
+    with tempfile.TemporaryDirectory() as folder:
+        return {"records": records} | measure(*prepare(Path(folder), records))
+
+
+def prepare(folder: Path, records: int) -> tuple[Workspace, str, str]:
+    """The store, a task of the usual size, and the long one."""
+    workspace = harness.make_workspace(folder, harness.policy() | {"people": PEOPLE}, listen=LISTEN)
+    traces = harness.fill(workspace, records - 2 * LONG_TASK_CALLS)
+    return workspace, traces[len(traces) // 2], asyncio.run(_add_long_task(workspace))
+
+
+def measure(workspace: Workspace, usual: str, long: str) -> dict:
+    # What starts a replay in the background comes last, so that the others are timed alone.
+    pages = {
+        "empty_inbox": "/approvals",
+        "usual_task": f"/tasks/{usual}",
+        "latest_tasks": "/tasks",
+        "tasks_of_a_user": "/tasks?user=user-7",
+        "tasks_by_tool": "/tasks?tool=create_ticket",
+        "tasks_no_match": "/tasks?agent=orchestrator&tool=create_ticket",
+        "latest_records": "/records",
+        "long_task": f"/tasks/{long}",
+        "long_task_last_records": f"/tasks/{long}?at={2 * LONG_TASK_CALLS}",
+        "overview": "/overview",
+    }
+    with (
+        harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (_, addresses),
+        httpx.Client(base_url=f"http://{addresses['console']}/console", timeout=600, trust_env=False) as client,
+    ):
+        invitation = client.get(sign_in_link(workspace, Person("fran", ("employee",), "tenant-0"), addresses))
+        client.post("/link", data=dict(re.findall(r'name="(\w+)" value="([^"]*)"', invitation.text)))
+        client.get("/records?user=nobody").raise_for_status()  # returns once the log is sealed
+        timed = {name: _time(client, path) for name, path in pages.items()}
+    floor = timed["empty_inbox"]["again_ms"]
+    return {
+        "pages": {name: page | {"vs_an_empty_page": round(page["again_ms"] / floor, 1)} for name, page in timed.items()}
+    }
+
+
+def _time(client: httpx.Client, path: str) -> dict:
+    first, *again = (client.get(path).raise_for_status() for _ in range(6))
+    return {
+        "first_ms": round(first.elapsed.total_seconds() * 1000, 1),
+        "again_ms": round(statistics.median(each.elapsed.total_seconds() for each in again) * 1000, 1),
+        "kilobytes": len(first.content) // 1000,
+    }
+
+
+async def _add_long_task(workspace: Workspace) -> str:
+    def long_task(ledger: Ledger, authority: Authority) -> str:
+        user = User("user-long", ("employee",), "tenant-0")
+        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest("long", "File them all"))
+        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
+        job = delegation.delegate(root, request, None)
+        for count in range(LONG_TASK_CALLS):
+            args = json.dumps({"title": f"Ticket number {count}", "queue": "it"})
+            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
+            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{count}"'))
+        endings.complete(job, '"Filed"', [])
+        endings.complete(root, '"Done"', [])
+        return root.task.id
+
+    async with Service.running(workspace, workspace.policy_path) as service:
+        return await service.decide(long_task)
