@@ -9,8 +9,9 @@ class SandboxSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=T
     workspace: str = ""  # a folder, seen inside at the same path
     writable: bool = False
     protected: tuple[str, ...] = ()  # globs from the workspace's root: readable, never changed or created
-    hidden: tuple[str, ...] = ()  # the same, and they read as empty
+    hidden: tuple[str, ...] = ()  # the same, and what they hold is not shown
     read: tuple[str, ...] = ()  # further paths to see, such as a toolchain
+    env: dict[str, str] = {}  # none of them secret: the code can print them
     network: bool = False
     time_ms: int = 30_000
     memory_bytes: int = 1024 * MIB

@@ -12,7 +12,7 @@ from broker.mcp import results
 from broker.mcp.channel import Json
 from broker.mcp.upstream import log
 from broker.sandbox import Sandbox, isolation_fault
-from broker.sandbox.workspace import keeping_out
+from broker.sandbox.layout import keeping_out
 
 _WHAT = {"python": "Run a Python program", "command": "Run a program with a list of arguments, and no shell,"}
 

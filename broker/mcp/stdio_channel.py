@@ -22,7 +22,7 @@ from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
 from broker.sandbox import SandboxUnavailable, isolation_fault
 from broker.sandbox.jail import Jail
-from broker.sandbox.workspace import keeping_out
+from broker.sandbox.layout import keeping_out
 from broker.text import visible
 
 GRACE_S = 1  # between closing a server's input and killing it
@@ -35,7 +35,7 @@ class _Child:
     """A server's process, confined or not. Its methods block."""
 
     def __init__(self, server: Server, folder: Path, env: dict[str, str]) -> None:
-        self._jail = None
+        self._name, self._jail = server.name, None
         if server.sandbox is None:
             self._empty = tempfile.TemporaryDirectory(prefix="mcp-", ignore_cleanup_errors=True)
             pipe, env = subprocess.PIPE, get_default_environment() | env
@@ -50,7 +50,7 @@ class _Child:
                 env=env,
                 start_new_session=True,
             )
-        elif fault := isolation_fault():
+        elif (fault := isolation_fault()) is not None:
             raise SandboxUnavailable(fault)
         else:
             self._jail = Jail(keeping_out(server.sandbox, folder), server.command, env, {})
@@ -61,6 +61,8 @@ class _Child:
             self.process.wait(GRACE_S)
         if self._jail:
             self._jail.close()
+            if self._jail.exceeded:
+                log.warning("MCP server %s was stopped at its limit on %s", self._name, self._jail.exceeded)
         else:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -105,7 +107,7 @@ class StdioChannel(Channel):
         cause = "the server has stopped"
         try:
             while line := await output.readline():
-                if line.lstrip().startswith(b"{"):  # some servers print a banner
+                if line.lstrip().startswith(b"{") and b'"jsonrpc"' in line:  # some servers print banners and logs
                     await self._take(parse(line))
                 await asyncio.sleep(0)  # a flood of lines must not hold the loop
         except ValueError:

@@ -11,9 +11,8 @@ from broker.files import DurationMs, Fault
 from broker.policy.arguments import AbsolutePath
 from broker.policy.fields import Name, SecretModel, Section, VariableName, given
 from broker.policy.remote import CredentialModel, EgressModel, Url
-from broker.policy.sandbox import SandboxModel
+from broker.policy.sandbox import SandboxModel, Text
 
-Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 _ONLY_WITH = {
     "url": ("credential", "allow_loopback", "allow_networks", "ca_file"),
     "command": ("cwd", "env", "secrets", "sandbox"),

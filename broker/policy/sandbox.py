@@ -8,8 +8,9 @@ from broker.core.mcp import Sandboxed
 from broker.core.sandbox import MIB, SandboxSettings
 from broker.files import Fault
 from broker.policy.arguments import AbsolutePath, Glob
-from broker.policy.fields import NOT_BOOLEAN, Section, given
+from broker.policy.fields import NOT_BOOLEAN, Section, VariableName, given
 
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Size = Annotated[ByteSize, Field(ge=1024, le=2**50), NOT_BOOLEAN]
 
 ARGUMENTS: dict[str, dict[str, Any]] = {
@@ -32,7 +33,7 @@ class SandboxModel(Section):
     protected: tuple[Glob, ...] = ()
     """Paths in the workspace that can be read, and not changed or created."""
     hidden: tuple[Glob, ...] = ()
-    """The same, and they read as empty."""
+    """The same, and what they hold is not shown."""
     read: tuple[AbsolutePath, ...] = ()
     """Further paths to see, such as a toolchain."""
     network: bool = False
@@ -58,6 +59,8 @@ class SandboxModel(Section):
 
 class ToolSandboxModel(SandboxModel):
     runs: Literal["python", "command"]
+    env: dict[VariableName, Text] = Field(default_factory=dict)
+    """Variables to set. The code can print them, so they are no place for a secret."""
     output: Annotated[ByteSize, Field(ge=1024, le=MIB), NOT_BOOLEAN] | None = None
     """Of what it prints, and again of the files that come back."""
     unsafe_unconfined: bool = False
@@ -65,4 +68,5 @@ class ToolSandboxModel(SandboxModel):
 
     def build(self, timeout_ms: int | None) -> Sandboxed:
         limits = {"time_ms": timeout_ms, "output_bytes": self.output}
-        return Sandboxed(self.runs, self.settings(**{name: int(most) for name, most in limits.items() if most}))
+        given_limits = {name: int(most) for name, most in limits.items() if most}
+        return Sandboxed(self.runs, self.settings(env=self.env, **given_limits))

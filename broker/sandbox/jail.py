@@ -36,13 +36,14 @@ _HANDSHAKE = 'echo 1000 >/proc/self/oom_score_adj; echo; read _ && exec /usr/bin
 class SandboxUnavailable(Refusal):
     """The code did not run, because it could not be confined."""
 
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
-        super().__init__(Reason.UNAVAILABLE, f"no sandbox: {cause}", hint="Code cannot run here. Tell the user.")
+    def __init__(self, fault: str) -> None:
+        self.fault = fault or "bubblewrap ended without saying why"
+        hint = "Code cannot run here. Tell the user."
+        super().__init__(Reason.UNAVAILABLE, f"no sandbox: {self.fault}", hint=hint)
 
 
 class Jail:
-    """Starts `command` with pipes for its three streams. Call `stop`, then `close`."""
+    """Starts `command` with pipes for its three streams. Call `close` in the end."""
 
     def __init__(
         self, settings: SandboxSettings, command: Sequence[str], env: Mapping[str, str], files: Mapping[str, bytes]
@@ -102,7 +103,7 @@ class Jail:
             user = (owner.st_uid, owner.st_gid or layout.NOBODY) if owner.st_uid else (layout.NOBODY, layout.NOBODY)
             launcher = [sys.executable, "-I", "-S", unroot.__file__, *map(str, user), *paths, "--", bubblewrap]
             sources = {path: f"{unroot.STAGE}/{index}" for index, path in enumerate(paths)}
-        variables = {**layout.environment("/tmp", layout.OUTPUT_FOLDER), **env}
+        variables = {**layout.environment("/tmp", layout.OUTPUT_FOLDER), **env, **self._settings.env}
         options = chain(
             _ISOLATION,
             ["--share-net"] if self._settings.network else [],
@@ -149,12 +150,17 @@ class Jail:
         memory, disk, workspace = self._settings.memory_bytes, self._settings.disk_bytes, self.workspace
 
         def memory_or_scratch() -> str:
-            return "memory" if usage.memory_exceeds(proc, memory) else "disk" if usage.scratch(scratch) > disk else ""
+            room = memory if self._settings.network else memory - usage.socket_buffers(proc)
+            return "memory" if usage.memory_exceeds(proc, room) else "disk" if usage.scratch(scratch) > disk else ""
 
         self._watchers = [self._threads.submit(self._watch, memory_or_scratch, "memory", 1)]
         if workspace and self._settings.writable:
+            measured_after = usage.work_done(proc)
 
             def written() -> str:
+                nonlocal measured_after
+                if measured_after == (measured_after := usage.work_done(proc)):
+                    return ""  # an idle server must not cost a walk of its whole workspace, over and over
                 changed = workspace.bytes_changed_since(self._started_ns) + usage.deleted_but_open(proc)
                 return "disk" if changed > disk else ""
 
@@ -188,7 +194,5 @@ class Jail:
         self.process.wait()
         wait(self._watchers)
 
-    def close(self) -> list[str]:
-        """Frees everything, and returns the protected paths that the code tried to create."""
+    def close(self) -> None:
         self._held.close()
-        return self.workspace.set_aside_new_protected_paths() if self.workspace and self._settings.writable else []

@@ -1,9 +1,12 @@
 """The file system and environment that confined code sees, as arguments for bubblewrap."""
 
+import glob
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from broker.core.sandbox import SandboxSettings
 from broker.errors import InputError
@@ -51,6 +54,17 @@ def read_only_paths(settings: SandboxSettings) -> list[str]:
     return [*_python_paths(), *map(os.path.abspath, settings.read)]
 
 
+def keeping_out(settings: SandboxSettings, folder: Path) -> SandboxSettings:
+    """With the broker's own folder hidden, which is often inside a project and holds every key."""
+    folder, workspace = folder.resolve(), Path(settings.workspace).resolve() if settings.workspace else None
+    shown = (*_SYSTEM, *_python_paths(), *settings.read)
+    if workspace == folder or any(folder.is_relative_to(Path(path).resolve()) for path in shown):
+        raise InputError(f"the sandbox would show the broker's working folder {folder}")
+    if workspace and folder.is_relative_to(workspace):
+        return replace(settings, hidden=(*settings.hidden, glob.escape(str(folder.relative_to(workspace)))))
+    return settings
+
+
 def mounts(
     settings: SandboxSettings,
     workspace: Workspace | None,
@@ -87,11 +101,13 @@ def _workspace_mounts(
     workspace: Workspace, source: str, writable: bool, descriptor_of: Callable[[bytes], str]
 ) -> Iterator[tuple[Path, tuple[str, ...]]]:
     yield workspace.root, ("--bind" if writable else "--ro-bind", source, str(workspace.root))
+    # A program that can write, such as `git commit`, must not take a hidden file for one that was emptied.
+    closed = ("--perms", "0000") if writable else ()
     for path, guard in workspace.guards.items():
         if guard != "hidden":
             inside = os.path.join(source, path.relative_to(workspace.root))
             yield path, ("--bind" if guard == "pinned" else "--ro-bind", inside, str(path))
         elif path.is_dir():
-            yield path, ("--tmpfs", str(path), "--remount-ro", str(path))
+            yield path, (*closed, "--tmpfs", str(path), "--remount-ro", str(path))
         else:
-            yield path, ("--ro-bind-data", descriptor_of(b""), str(path))
+            yield path, (*closed, "--ro-bind-data", descriptor_of(b""), str(path))

@@ -47,7 +47,8 @@ def run_confined(settings: SandboxSettings, command: Sequence[str], script: byte
     try:
         outcome = _gather(jail.process, settings, jail.stop, jail.output_folder)
     finally:
-        refused = jail.close()
+        jail.close()
+        refused = jail.workspace.set_aside_new_protected_paths() if jail.workspace and settings.writable else []
     outcome["stopped"] = jail.exceeded or outcome["stopped"]
     outcome["notes"] += [f"{_text(os.fsencode(path))} is protected, and was set aside." for path in refused[:MAX_FILES]]
     return outcome
@@ -64,7 +65,7 @@ def run_unconfined(settings: SandboxSettings, command: Sequence[str], script: by
         if script is not None:
             Path(home, "__main__.py").write_bytes(script)
             command, env["PYTHONPATH"] = [*command, f"{home}/__main__.py"], "."
-        cwd = settings.workspace or output
+        cwd, env = settings.workspace or output, env | settings.env
         process = held.enter_context(
             subprocess.Popen(["env", "--", *command], 0, None, pipe, pipe, pipe, cwd=cwd, env=env, process_group=0)
         )

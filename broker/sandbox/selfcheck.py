@@ -73,5 +73,7 @@ def isolation_fault() -> str | None:
     try:
         found = breaches(run_confined)
     except SandboxUnavailable as error:
-        return error.cause
+        return error.fault
+    except OSError as error:
+        return f"the self-check could not be set up: {error}"
     return f"confined code could {', '.join(found)}" if found else None

@@ -17,9 +17,9 @@ class Sandbox:
     def __init__(self, settings: SandboxSettings | None = None) -> None:
         self.settings = settings or SandboxSettings()
         fault = isolation_fault()
-        if fault and not self.settings.unsafe_unconfined:
+        if fault is not None and not self.settings.unsafe_unconfined:
             raise SandboxUnavailable(fault)
-        self._run = run_unconfined if fault else run_confined
+        self._run = run_confined if fault is None else run_unconfined
 
     def run_python(self, code: str) -> Outcome:
         """Run a Python program. Files that it saves in the folder $OUTPUT_DIR come back."""

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 _RESIDENT = re.compile(rb"^(?:RssAnon|VmSwap|VmPTE):\s+(\d+) kB", re.MULTILINE)
 _PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|SwapPss|VmPTE):\s+(\d+) kB", re.MULTILINE)
 _BYTES_PER_INODE = 1024  # of kernel memory, which a tmpfs's size does not count
+_BYTES_PER_SOCKET = 256 * 1024  # about what Linux lets one queue, which is in no process's figures
+_SOCKETS = re.compile(rb"^sockets: used (\d+)", re.MULTILINE)
 _GONE = (FileNotFoundError, ProcessLookupError)
 
 
@@ -54,6 +56,24 @@ def memory_exceeds(proc: int, limit: int) -> bool:
         except PermissionError:
             total += _total(_RESIDENT, status)
     return total > limit
+
+
+def socket_buffers(proc: int) -> int:
+    """For a sandbox with a network namespace of its own."""
+    try:
+        return _BYTES_PER_SOCKET * sum(map(int, _SOCKETS.findall(_read(proc, "1/net/sockstat"))))
+    except _GONE:
+        return 0
+
+
+def work_done(proc: int) -> dict[str, list[bytes]]:
+    """Differs from the last time if a process has come or gone, or has used a tick of the processor."""
+    work = {}
+    for pid in filter(str.isdigit, os.listdir(proc)):
+        with contextlib.suppress(*_GONE):
+            fields = _read(proc, f"{pid}/stat").rpartition(b")")[2].split()
+            work[pid] = fields[7:15]  # page faults and times, its children's too
+    return work
 
 
 def scratch(folders: list[int]) -> int:

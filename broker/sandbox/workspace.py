@@ -1,13 +1,10 @@
 """The one folder that confined code shares with the host, and the files in it that it must leave alone."""
 
-import glob
 import os
 import secrets
 import stat
 from pathlib import Path
 from typing import Literal
-
-from msgspec.structs import replace
 
 from broker.core import globs
 from broker.core.sandbox import SandboxSettings
@@ -117,16 +114,6 @@ class Workspace:
             self._open_up(path.parent, stat.S_IWUSR)
             path.rename(path.with_name(f"refused-{secrets.token_hex(4)}-{path.name[:100]}.txt"))
         return sorted(str(path.relative_to(self.root)) for path in new)
-
-
-def keeping_out(settings: SandboxSettings, folder: Path) -> SandboxSettings:
-    """With the broker's own folder hidden, which is often inside a project and holds every key."""
-    folder, workspace = folder.resolve(), Path(settings.workspace).resolve() if settings.workspace else None
-    if workspace == folder or any(folder.is_relative_to(Path(path).resolve()) for path in settings.read):
-        raise InputError(f"the sandbox would show the broker's working folder {folder}")
-    if workspace and folder.is_relative_to(workspace):
-        return replace(settings, hidden=(*settings.hidden, glob.escape(str(folder.relative_to(workspace)))))
-    return settings
 
 
 def _identity(path: Path) -> str:

@@ -12,7 +12,8 @@ import msgspec
 import pytest
 
 import broker
-from broker.sandbox import Sandbox, SandboxSettings, isolation_fault
+from broker.sandbox import Sandbox, SandboxSettings
+from tests.sandbox.needs import need_sandbox
 
 ORDINARY_USER = 61234
 SYSTEM_PYTHON = "/usr/bin/python3"  # root's own interpreter may lie where no other user can reach it
@@ -37,8 +38,17 @@ def readable_copy():
         Path(folder, "run.py").write_text(RUN_AS_ANOTHER_USER)
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         if subprocess.run([SYSTEM_PYTHON, "-c", "import msgspec"], cwd=folder, capture_output=True).returncode:
-            pytest.skip("the system's Python is another version than the suite's")
+            # The system's Python is another version than the suite's.
+            version = subprocess.check_output([SYSTEM_PYTHON, "-V"], text=True).split()[1]
+            install = ["install", "--quiet", "--upgrade", "--only-binary=:all:", "--python-version", version]
+            wanted = ["--target", folder, f"msgspec=={msgspec.__version__}"]
+            subprocess.run([sys.executable, "-m", "pip", *install, *wanted], check=True, umask=0o022)
         yield folder
+
+
+@pytest.fixture
+def isolation():
+    need_sandbox()
 
 
 @pytest.fixture
@@ -50,11 +60,8 @@ def host():
 
 
 @pytest.fixture(params=["this user", "an ordinary user"] if os.geteuid() == 0 else ["this user"])
-def run(request, host):
+def run(request, host, isolation):
     """Runs Python source, or a list of arguments, under the given settings."""
-    if sys.platform != "linux":
-        pytest.skip("the sandbox needs Linux")
-    assert isolation_fault() is None
 
     def run(code, **settings):
         tool = "run_python" if isinstance(code, str) else "run_command"

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -82,9 +83,12 @@ def test_the_network_is_there_when_asked_for(run, listeners):
 
 def test_no_variable_or_process_of_the_host_shows(run, monkeypatch):
     monkeypatch.setenv("CLOUD_KEY", "canary-4711")
-    outcome = run(["sh", "-c", "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; echo; ls /proc/self/fd"])
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as neighbour:
+        script = f"env; grep -ah canary /proc/{neighbour.pid}/environ /proc/$PPID/environ; ls /proc/self/fd"
+        assert "canary-4711" in Path(f"/proc/{neighbour.pid}/environ").read_text()
+        outcome = run(["sh", "-c", script])
     assert "HOME=/tmp" in outcome["stdout"]
-    assert "canary-4711" not in outcome["stdout"] and "pytest" not in outcome["stdout"]
+    assert "canary-4711" not in outcome["stdout"]
     assert outcome["stdout"].endswith("\n0\n1\n2\n3\n")
 
 
@@ -107,10 +111,14 @@ def test_no_path_outside_the_workspace_is_read_or_written(run, host):
 
 
 def test_only_scratch_folders_are_writable_and_they_are_thrown_away(run):
-    folders = "'/', '/etc', '/dev', '/usr/bin', sys.prefix + '/lib', '/tmp'"
-    code = f"import os, sys; print([p for p in ({folders}) if os.access(p, os.W_OK)])"
-    assert run(code + "; open('/tmp/kept', 'w')")["stdout"] == "['/tmp']\n"
-    assert run(["test", "-e", "/tmp/kept"])["exit_code"] == 1
+    kept = f"/tmp/{uuid.uuid4()}"
+    mounts = [
+        line.split() for line in run(["sh", "-ec", f"touch {kept}; cat /proc/self/mountinfo"])["stdout"].splitlines()
+    ]
+    writable = {fields[4] for fields in mounts if fields[5].startswith("rw")}
+    devices = {f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "pts")}
+    assert writable - devices == {"/proc", "/tmp", "/dev/shm"}
+    assert run(["test", "-e", kept])["exit_code"] == 1 and not os.path.exists(kept)
 
 
 def test_code_gains_no_privilege(run, host):

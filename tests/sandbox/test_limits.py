@@ -1,22 +1,16 @@
 """Runaway code is stopped. Each runaway ends by itself soon after its limit, so a failure here harms no machine."""
 
-import uuid
-from pathlib import Path
+import fcntl
+import time
 
 import pytest
 
+from broker.sandbox import SandboxSettings, usage
+from broker.sandbox.jail import Jail
+from broker.sandbox.workspace import Workspace
+
 MIB = 1024 * 1024
 LINGER = "\nimport time; time.sleep(20); print('survived')"
-
-
-def is_running(marker):
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if marker.encode() in (process / "cmdline").read_bytes():
-                return True
-        except OSError:
-            continue
-    return False
 
 
 def test_time_ends_code_that_ignores_signals_and_closes_its_streams(run):
@@ -25,11 +19,13 @@ def test_time_ends_code_that_ignores_signals_and_closes_its_streams(run):
     assert outcome["exit_code"] != 0
 
 
-def test_nothing_outlives_the_run(run):
-    marker = f"20.{uuid.uuid4().int % 10**12}"
-    outcome = run(["sh", "-c", f"setsid sleep {marker} & sleep 0.1"])
-    assert outcome["stopped"] is None
-    assert not is_running(marker)
+def test_nothing_outlives_the_run(run, host):
+    (lock := host / "workspace/lock").touch()
+    script = "exec 3<lock; flock 3; setsid sleep 20 & exec 3<&-; flock -n lock true || echo held"
+    outcome = run(["sh", "-c", script], workspace=lock.parent)
+    assert (outcome["stopped"], outcome["stdout"]) == (None, "held\n")
+    with lock.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises while the sleeper lives
 
 
 def test_one_process_cannot_pass_the_memory_limit(run):
@@ -59,6 +55,24 @@ for make in (lambda: mmap.mmap(-1, 4096), lambda: os.memfd_create('m'), lambda: 
         print('refused')
 """
     assert run(code)["stdout"].split() == ["refused"] * 3
+
+
+def test_data_queued_in_sockets_counts_as_memory(run):
+    code = "import socket; pairs = [socket.socketpair() for _ in range(400)]\nfor a, _ in pairs: a.send(bytes(100_000))"
+    assert run(code + LINGER, memory_bytes=32 * MIB)["stopped"] == "memory"
+
+
+def test_an_idle_programs_workspace_is_not_walked_over_and_over(host, isolation, monkeypatch):
+    walks, looks, work_done = [], [], usage.work_done
+    monkeypatch.setattr(Workspace, "bytes_changed_since", lambda *_: walks.append(1) or 0)
+    monkeypatch.setattr(usage, "work_done", lambda proc: looks.append(1) or work_done(proc))
+    jail = Jail(SandboxSettings(workspace=str(host / "workspace"), writable=True), ["cat"], {}, {})
+    try:
+        while len(looks) - len(walks) < 10:
+            assert len(walks) < 100
+            time.sleep(0.02)
+    finally:
+        jail.close()
 
 
 def test_processes_are_limited(run):

@@ -1,10 +1,13 @@
 import base64
+import json
 
 import pytest
 
 from broker.core.reasons import Refusal
+from broker.policy import policy_from_document
 from broker.sandbox import Sandbox, SandboxSettings, SandboxUnavailable, isolation_fault, selfcheck
 from broker.sandbox.run import run_unconfined
+from tests.docs import test_manual as manual
 
 
 def test_output_exit_code_and_files_come_back(run):
@@ -40,13 +43,17 @@ with multiprocessing.get_context('fork').Pool(2) as pool:
     assert outcome["stdout"] == "sandbox [1, 2]\n", outcome
 
 
+def test_variables_are_those_that_the_settings_give(run):
+    assert run(["printenv", "MODE", "HOME"], env={"MODE": "a b"})["stdout"] == "a b\n/tmp\n"
+
+
 def test_arguments_stay_text(run):
     assert run(["echo", "$(id); `id`", "--", "*"])["stdout"] == "$(id); `id` -- *\n"
     assert run(["--help"])["exit_code"] == 127
 
 
 @pytest.mark.parametrize("command", ["ls -l", [], [1], ["a\0b"], ["\ud800"], ["echo", "x" * 200_000]])
-def test_a_command_that_is_not_a_list_of_text_is_refused(command):
+def test_a_command_that_is_not_a_list_of_text_is_refused(command, isolation):
     with pytest.raises(Refusal) as refusal:
         Sandbox().run_command(command)
     assert refusal.value.hint
@@ -75,6 +82,28 @@ def test_without_isolation_nothing_runs(without_bubblewrap):
         Sandbox()
 
 
+@pytest.mark.parametrize("script", ["exit 1", "echo 'no user namespaces' >&2"])
+def test_nor_with_a_bubblewrap_that_fails(without_bubblewrap, tmp_path, monkeypatch, script):
+    monkeypatch.setattr("os.geteuid", lambda: 1)  # so that it is started as it is
+    (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    with pytest.raises(SandboxUnavailable, match=r"without saying why|no user namespaces"):
+        Sandbox()
+
+
+def test_nor_if_the_self_check_does_not_finish(without_bubblewrap, monkeypatch):
+    monkeypatch.setattr(selfcheck, "run_confined", lambda settings, _: run_unconfined(settings, ["false"]))
+    with pytest.raises(SandboxUnavailable, match="did not finish"):
+        Sandbox()
+
+
+def test_a_policy_that_lets_code_run_unconfined_makes_the_tool_destructive():
+    tool = {"sandbox": {"runs": "python", "unsafe_unconfined": True}, "tier": "read", "returns": []}
+    assert (
+        policy_from_document(json.dumps({"version": 1, "tools": {"a": tool}}).encode()).tools["a"].tier == "destructive"
+    )
+
+
 def test_unconfined_code_says_so_and_still_inherits_nothing(without_bubblewrap, monkeypatch):
     monkeypatch.setenv("CLOUD_KEY", "canary")
     outcome = Sandbox(SandboxSettings(unsafe_unconfined=True)).run_python("import os; print(os.getenv('CLOUD_KEY'))")
@@ -82,3 +111,8 @@ def test_unconfined_code_says_so_and_still_inherits_nothing(without_bubblewrap, 
     assert (
         Sandbox(SandboxSettings(unsafe_unconfined=True, time_ms=100)).run_command(["sleep", "20"])["stopped"] == "time"
     )
+
+
+def test_the_manuals_example_runs(isolation, tmp_path):
+    manual.save_files("docs/sandbox.md", tmp_path)
+    manual.run(*manual.blocks("docs/sandbox.md", "python"), tmp_path)

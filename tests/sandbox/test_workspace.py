@@ -1,7 +1,8 @@
 import pytest
 
 from broker.errors import InputError
-from broker.sandbox import Sandbox, SandboxSettings
+from broker.sandbox import SandboxSettings, layout
+from broker.sandbox.workspace import Workspace
 
 GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.pem", "keys"]}
 
@@ -34,10 +35,11 @@ def test_what_is_written_belongs_to_the_owner_of_the_workspace(run, workspace):
 
 
 @pytest.mark.parametrize("writable", [False, True])
-def test_hidden_files_read_as_empty(run, workspace, writable):
+def test_what_hidden_files_hold_is_not_shown(run, workspace, writable):
     search = ["grep", "-rl", "canary", "."]
     assert len(run(search, workspace=workspace)["stdout"].splitlines()) == 3
-    assert run(search, workspace=workspace, writable=writable, **GUARDS)["stdout"] == ""
+    outcome = run(search, workspace=workspace, writable=writable, **GUARDS)
+    assert (outcome["stdout"], outcome["stderr"].count("Permission denied")) == ("", 3 if writable else 0)
 
 
 def test_protected_files_cannot_be_changed_or_moved(run, workspace):
@@ -73,8 +75,13 @@ def test_a_link_left_by_one_run_does_not_open_the_host_to_the_next(run, host, wo
 
 def test_closing_a_folder_in_one_run_does_not_reveal_it_in_the_next(run, workspace):
     run(["chmod", "0", "my app"], workspace=workspace, writable=True, **GUARDS)
-    outcome = run(["sh", "-c", "chmod 700 'my app' && cat 'my app/.env'"], workspace=workspace, writable=True, **GUARDS)
-    assert (outcome["exit_code"], outcome["stdout"]) == (0, "")
+    outcome = run(
+        ["sh", "-c", "chmod 700 'my app' && ls -A 'my app'; cat 'my app/.env'"],
+        workspace=workspace,
+        writable=True,
+        **GUARDS,
+    )
+    assert outcome["stdout"] == ".env\ntls\n"
 
 
 def test_a_toolchain_in_the_workspace_stays_read_only(run, workspace):
@@ -85,4 +92,15 @@ def test_a_toolchain_in_the_workspace_stays_read_only(run, workspace):
 @pytest.mark.parametrize("path", ["/", "/tmp", "/no/such/folder"])
 def test_a_workspace_must_be_a_folder_of_its_own(path):
     with pytest.raises(InputError, match="workspace"):
-        Sandbox(SandboxSettings(workspace=path)).run_command(["true"])
+        Workspace(SandboxSettings(workspace=path), [])
+
+
+def test_the_brokers_own_folder_is_hidden_or_the_sandbox_refused(tmp_path, monkeypatch):
+    folder = tmp_path / "state[1]"
+    assert layout.keeping_out(SandboxSettings(workspace=str(tmp_path)), folder).hidden == ("state[[]1]",)
+    for settings in (SandboxSettings(workspace=str(folder)), SandboxSettings(read=(str(tmp_path),))):
+        with pytest.raises(InputError, match="working folder"):
+            layout.keeping_out(settings, folder)
+    monkeypatch.setattr(layout, "_SYSTEM", (str(tmp_path),))
+    with pytest.raises(InputError, match="working folder"):
+        layout.keeping_out(SandboxSettings(), folder)

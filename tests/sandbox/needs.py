@@ -1,0 +1,18 @@
+"""Programs that a developer's machine may lack. CI installs them, so there a missing one is a failure."""
+
+import os
+import shutil
+
+import pytest
+
+from broker.sandbox import isolation_fault
+
+
+def need(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def need_sandbox():
+    need("bwrap")
+    assert isolation_fault() is None
