@@ -1,5 +1,6 @@
 # A coding agent in one repository, through the MCP gateway. Change /srv/workspace to your repository, and the
 # commands to your project's. It edits, tests and commits on its own; a person approves each push and each deletion.
+# docs/sandbox.md says how to set it up, and what it does not cover.
 version: 1
 
 limits:
@@ -72,41 +73,72 @@ tools:
     tier: read
     returns: [untrusted, sensitive]
 
-  git_commit:
+  git_commit: &git
     sandbox: &writable
       runs: command
       workspace: /srv/workspace
       writable: true
       hidden: *secrets
-      protected: &git_settings ["**/.git/config", "**/.git/hooks", .github, .gitlab-ci.yml]
+      protected: [
+        "**/.git/config", "**/.git/config.worktree", "**/.git/commondir", "**/.git/hooks", "**/.git/modules",
+        .github, .gitlab-ci.yml, .husky, .pre-commit-config.yaml, .devcontainer,
+        "**/.vscode", "**/.idea", "**/.envrc", "**/.venv", "**/node_modules",
+        "**/.mcp.json", "**/.claude", "**/.cursor", "**/AGENTS.md", "**/CLAUDE.md",
+      ]
+      env:
+        GIT_AUTHOR_NAME: Coding agent
+        GIT_AUTHOR_EMAIL: agent@localhost
+        GIT_COMMITTER_NAME: Coding agent
+        GIT_COMMITTER_EMAIL: agent@localhost
+        # Hooks are off: one that runs the tests would run the agent's code here, where it can write or push.
+        GIT_CONFIG_COUNT: "1"
+        GIT_CONFIG_KEY_0: core.hooksPath
+        GIT_CONFIG_VALUE_0: /dev/null
     tier: write
     shared: false
     returns: [untrusted, sensitive]
     args:
-      command: {commands: [[git, add, ...], [git, commit, ...], [git, switch, -c, ...]]}
+      command: {commands: [[git, add, ...], [git, commit, ...]]}
+  git_branch:
+    <<: *git
+    args:
+      # Only a name: further options could throw away work that is not committed.
+      command: {commands: [[git, switch, -c, ...]], max_items: 4}
 
   delete:
     sandbox: *writable
     tier: destructive
-    returns: []
+    returns: [untrusted, sensitive]
     args:
       command: {commands: [[rm, ...], [git, rm, ...]]}
 
   # To sign in, add a file of credentials to `read`, and name it in the repository's credential.helper.
   git_push:
-    sandbox: {runs: command, workspace: /srv/workspace, writable: true, protected: *git_settings, network: true}
+    sandbox: {<<: *writable, network: true}
     tier: destructive
     repeatable: true
     returns: [untrusted]
     timeout: 5m
     args:
-      command: {commands: [[git, push, origin, HEAD]]}
+      command: {commands: [[git, push, origin, ...]]}
+    # It names the commit, so that an approval does not cover later ones. With ^0, no branch can pose as that hash.
+    schema:
+      type: object
+      required: [command]
+      properties:
+        command:
+          type: array
+          description: 'As ["git", "push", "origin", "<full commit hash>^0:refs/heads/<branch>"].'
+          items: {type: string, pattern: '^(git|push|origin|[0-9a-f]{40,64}\^0:refs/heads/[A-Za-z0-9_./-]+)$'}
+          contains: {pattern: ':'}
+          minItems: 4
+          maxItems: 4
 
 roles:
   developer:
     tools: &all [
       read_text_file, list_directory, write_file, edit_file, create_directory,
-      run_command, run_python, git_commit, delete, git_push,
+      run_command, run_python, git_commit, git_branch, delete, git_push,
     ]
     agents: [coder]
 

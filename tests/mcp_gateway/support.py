@@ -17,6 +17,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from broker.v1 import mcp_pb2 as pb
+from tests.sandbox.needs import need
 from tests.support.fleet import PATIENCE_SECONDS, Served
 
 ROOT = Path(__file__).parents[2]
@@ -27,6 +28,7 @@ PUBLISHED_VERSION = "2026.8.31"
 
 def published(name):
     """The command for one of the protocol's own reference servers, installed on first use."""
+    need("npm")
     PUBLISHED.mkdir(parents=True, exist_ok=True)
     with (PUBLISHED / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -133,5 +135,5 @@ async def names(client):
 
 async def eventually(ask, is_right):
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not is_right(await ask()):
+        while not is_right(await ask()):  # noqa: ASYNC110 (what is awaited is in another process)
             await asyncio.sleep(0.05)

@@ -12,6 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from broker.cli.session import session
 from broker.workspace import Workspace
 from tests.mcp_gateway.support import PUBLISHED, ROOT, Gated, data, error_of, names, policy, published, refusal
+from tests.sandbox.needs import need_sandbox
 from tests.support.fleet import cli, write_policy
 
 
@@ -61,15 +62,16 @@ def git(folder, *arguments):
 @pytest.fixture
 def repository(tmp_path):
     """A project with the shipped policy in force, and the broker's own folder inside it, where it often ends up."""
+    need_sandbox()
     root = tmp_path / "project"
     git(tmp_path, "init", "-q", "-b", "main", root)
     git(root, "init", "-q", "--bare", "origin")
-    for setting in (
-        ("user.name", "Test"),
-        ("user.email", "test@acme.example"),
-        ("remote.origin.url", f"{root}/origin"),
-    ):
-        git(root, "config", *setting)
+    git(root, "config", "remote.origin.url", f"{root}/origin")
+    for hook in ("pre-commit", "pre-push"):  # as if they ran the tests
+        (root / ".git/hooks" / hook).write_text("#!/bin/sh\ntouch hook-ran\n")
+        (root / ".git/hooks" / hook).chmod(0o755)
+    (root / ".env.example").write_text("KEY=")
+    git(root, "add", ".env.example")
     (root / ".env").write_text("KEY=canary")
     (root / "old.txt").write_text("old")
     (root / "innocent").symlink_to(".env")
@@ -83,7 +85,10 @@ def repository(tmp_path):
     return root
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+def test_the_shipped_policy_passes_its_own_examples():
+    assert cli("policy", "test", ROOT / "policies/coding-agent.yaml").stdout == "18 passed, 0 failed\n"
+
+
 async def test_a_coding_agent_under_the_shipped_policy(repository):
     async def run(tool, *command):
         return await client.call_tool(tool, {"command": command})
@@ -95,7 +100,7 @@ async def test_a_coding_agent_under_the_shipped_policy(repository):
         return data(await run(tool, *command))
 
     async with over_stdio("--dir", repository / "state") as client:
-        assert len(await names(client)) == 10
+        assert len(await names(client)) == 11
         for text in ("1", "2", "1"):
             assert not (await client.call_tool("write_file", {"path": "app.py", "content": f"print({text})"})).is_error
         assert (await client.call_tool("read_text_file", {"path": "app.py"})).content[0].text == "print(1)"
@@ -110,8 +115,14 @@ async def test_a_coding_agent_under_the_shipped_policy(repository):
         assert refusal(await run("run_command", "git", "push"))["error"] == "argument_not_allowed"
 
         await run("git_commit", "git", "add", "app.py")
+        await run("git_commit", "git", "add", ".env.example")  # hidden, which git must not take for emptied
         assert data(await run("git_commit", "git", "commit", "-m", "Add app"))["exit_code"] == 0
         assert (await approved("delete", "rm", "old.txt"))["exit_code"] == 0
-        assert (await approved("git_push", "git", "push", "origin", "HEAD"))["exit_code"] == 0
-    assert "Add app" in git(repository / "origin", "log", "main")
+        commit = git(repository, "rev-parse", "HEAD").strip()
+        await run("git_branch", "git", "switch", "-c", commit)
+        assert data(await run("git_commit", "git", "commit", "--allow-empty", "-m", "Unreviewed"))["exit_code"] == 0
+        assert (await approved("git_push", "git", "push", "origin", f"{commit}^0:refs/heads/main"))["exit_code"] == 0
+    assert git(repository / "origin", "log", "--format=%s", "main") == "Add app\n"
+    assert git(repository / "origin", "show", "main:.env.example") == "KEY="
+    assert not (repository / "hook-ran").exists()
     assert not (repository / "old.txt").exists() and (repository / ".env").read_text() == "KEY=canary"
