@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,29}|(?=\.[0-9]))(\.[0-9]*)?([eE][-
 _SLIPS = {
     rb"^ *\t": "indent with spaces, not tabs",
     rb"^```": "remove the ``` lines around the YAML",
-    rb"\xc2\xa0": "a no-break space (U+00A0) stands here or just above; replace it with a plain space",
+    rb"\xc2\xa0": "replace the no-break space (U+00A0) with a plain space",
 }
 
 
@@ -55,12 +55,20 @@ def parse(text: bytes) -> Node:
         cause = f"not valid YAML: {error.problem}"
         if error.context_mark and error.context_mark.line + 1 != line:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
-        nearby = b"\n".join(text.splitlines()[max(line - 3, 0) : line])
-        cause += next((f"; {advice}" for sign, advice in _SLIPS.items() if re.search(sign, nearby, re.MULTILINE)), "")
-        raise YamlError(line, cause) from None
+        raise YamlError(line, cause + _likely_slip(text.splitlines()[:line])) from None
     except yaml.reader.ReaderError as error:
         line = text.count(b"\n", 0, error.position) + 1
         raise YamlError(line, f"not valid text: {error.reason}; save the file as UTF-8") from None
+
+
+def _likely_slip(lines: list[bytes]) -> str:
+    """The parser may stumble a few lines after the cause, not counting comments."""
+    content = [(number, line) for number, line in enumerate(lines, 1) if line.strip()[:1] not in (b"", b"#")]
+    for number, line in reversed(content[-3:]):
+        for sign, advice in _SLIPS.items():
+            if re.search(sign, line):
+                return f"; {advice}" if number == len(lines) else f"; on line {number}, {advice}"
+    return ""
 
 
 def scalar(text: str) -> Any:

@@ -188,6 +188,7 @@ BOMB = "".join(f"x{level}: &x{level} [{', '.join([f'*x{level - 1}'] * 9)}]\n" fo
         ("tools:\n\tt: {}", "indent with spaces"),
         ("```\n", "remove the ``` lines"),
         ("limits:\u00a0\n  max_depth: 1", "no-break space"),
+        ("limits:\u00a01\n\n# a\n# b\n# c\ntools: {}", "replace the no-break space"),
         ("tools: [a", "not valid YAML"),
         ("---\nversion: 1", "a second YAML document"),
         ("tools: !!python/object:os.system x", "is not supported"),

@@ -29,7 +29,7 @@ A, B = {"properties": {"a": {}}}, {"properties": {"b": {}}}
         ({"pattern": "^(a+)+$"}, "aa", "a" * 100_000 + "!"),
         ({"type": "string"}, "a", object()),
     ],
-    ids=lambda value: str(value)[:24],
+    ids=lambda value: str(value)[:14],  # short of an address, which would differ between test workers
 )
 def test_what_fits(schema, fits, does_not):
     assert schema_problem(schema, fits) is None
