@@ -1,6 +1,7 @@
 """Google's Agent Development Kit: `plugins=[Gated()]` on the app or the runner."""
 
 import copy
+import functools
 import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -12,19 +13,26 @@ from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.events import Event
 from google.adk.flows.llm_flows.functions import generate_client_function_call_id, generate_request_confirmation_event
-from google.adk.models import LlmRequest, LlmResponse
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
-from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext, exit_loop, transfer_to_agent
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.example_tool import ExampleTool
+from google.adk.tools.exit_loop_tool import exit_loop
+from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
+from google.adk.tools.tool_context import ToolContext
+from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
 from google.adk.workflow import BaseNode
 from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 
+from broker.adapters import adk_remote
 from broker.adapters.lines import current_line
 from broker.adapters.outlines import Outline, Schema, members, ungated_in
-from broker.adapters.seats import Seat, ToolCall, seat_of, settle
+from broker.adapters.seats import Seat, ToolCall, require_gated, seat_of, settle
 from broker.adapters.usage import Usage
 from broker.core.reasons import Reason
 from broker.gate import results
@@ -32,7 +40,7 @@ from broker.gate.errors import ApprovalRequired, Denied
 
 RunTool = Callable[..., Awaitable[Any]]
 
-_RUN_ELSEWHERE = ("ManagedAgent", "LangGraphAgent", "RemoteA2aAgent")  # by name: each needs packages of its own
+_RUN_ELSEWHERE = ("ManagedAgent", "LangGraphAgent", "AntigravityAgent")  # by name: each needs packages of its own
 _announced: ContextVar[ToolContext | None] = ContextVar("broker_adk_call", default=None)
 
 
@@ -53,6 +61,8 @@ class Gated(BasePlugin):
         paths = ungated_in(members(getattr(agent, "root_agent", agent), outline)) if agent else {}
         if invocation_context.live_request_queue or (config and config.support_cfc):
             paths.setdefault(seat.agent, []).append("run_live")
+        if invocation_context.events_compaction_config:  # its summarizer calls a model with no callback
+            paths.setdefault(line.first.chain[0], []).append("compaction")
         seat.require_named(paths)
         line.run.go_on(line.first)
 
@@ -62,8 +72,9 @@ class Gated(BasePlugin):
             line.run.pause(line.first)
 
     async def before_agent_callback(self, *, agent: BaseAgent, callback_context: CallbackContext) -> None:
-        """The steps of a workflow and task sub-agents pass no tool callback."""
-        await _seat(agent)
+        """The steps of a workflow and task sub-agents pass no tool callback. Nor need they be in the tree."""
+        if not adk_remote.is_routed(agent):
+            (await _seat(agent)).require_named({agent.name: outline(agent).ungated})
 
     async def after_agent_callback(self, *, agent: BaseAgent, callback_context: CallbackContext) -> None:
         in_workflow = isinstance(agent.parent_agent, SequentialAgent | ParallelAgent | LoopAgent)
@@ -157,9 +168,11 @@ class _GatedRun:
 
         try:
             if not isinstance(self.tool, AgentTool):
-                return await seat.call(
-                    call._replace(schema=_schema(self.tool)), run, (_AskedUser, NodeInterruptedError)
-                )
+                pauses = (_AskedUser, NodeInterruptedError)
+                value = await seat.call(call._replace(schema=_schema(self.tool)), run, pauses)
+                if target := context.actions.transfer_to_agent:  # any tool may ask for one
+                    await _hand_over(seat, target, call._replace(args={}), context)
+                return value
             if type(self.tool).run_async is AgentTool.run_async:
                 memo.update({"said": {}, "answers": {}, "children": {}} | memo, heard={})
             return await seat.delegate(
@@ -174,8 +187,20 @@ class _GatedRun:
 
     async def _transfer(self, seat: Seat, call: ToolCall, context: ToolContext) -> Any:
         reason = {"goal": call.args["transfer_reason"]} if call.args.get("transfer_reason") else {}
-        await seat.hand_over(call.args.get("agent_name", ""), call._replace(args=reason))
+        await _hand_over(seat, str(call.args.get("agent_name", "")), call._replace(args=reason), context)
         return await self._run(args=call.args, tool_context=context)
+
+
+async def _hand_over(seat: Seat, name: str, call: ToolCall, context: ToolContext) -> None:
+    """ADK makes the transfer once the tool has returned, unless it is taken back here."""
+    invocation, asked = context.get_invocation_context(), context.actions.transfer_to_agent
+    target = invocation.agent.root_agent.find_agent(name) if isinstance(invocation.agent, BaseAgent) else None
+    context.actions.transfer_to_agent = None
+    if target and adk_remote.is_routed(target):
+        await adk_remote.send_ahead(seat, target, invocation, call.key)
+    else:
+        await seat.hand_over(name, call)
+    context.actions.transfer_to_agent = asked
 
 
 class _Transcript:
@@ -242,6 +267,7 @@ def outline(agent: BaseNode) -> Outline:
             found.ungated.append(node.name)
     if any(kind.__name__ in _RUN_ELSEWHERE for kind in type(agent).__mro__):
         found.ungated.append("model")
+    found.remote = adk_remote.card_of(agent)
     if not isinstance(agent, LlmAgent):
         return found
     if agent.code_executor:
@@ -250,17 +276,34 @@ def outline(agent: BaseNode) -> Outline:
         if isinstance(tool, AgentTool):
             found.children.append(tool.agent)
             if not tool.include_plugins:
-                found.ungated.append(f"agent:{tool.name}")
+                found.ungated.append(f"agent:{tool.agent.name}")
         elif isinstance(tool, BaseToolset):
             found.notes.append(f"add the tools of {type(tool).__name__}")
         elif isinstance(tool, BaseTool) and type(tool).run_async is BaseTool.run_async:
             if not isinstance(tool, ExampleTool):
                 found.ungated.append("retrieval" if tool.name == "vertex_ai_search" else tool.name)
-        elif isinstance(tool, BaseAgent):
-            found.children.append(tool)
         elif not _only_steers(tool):
-            found.tools[getattr(tool, "name", None) or getattr(tool, "__name__", "")] = _schema(tool)
+            name = getattr(tool, "name", None) or getattr(tool, "__name__", "")
+            found.tools[name] = dict if isinstance(tool, BaseNode) else functools.partial(_schema, tool)
+            if isinstance(node := getattr(tool, "node", tool), BaseAgent) or hasattr(node, "graph"):
+                found.children.append(node)
     return found
+
+
+def _watch_for_ungated_agents() -> None:
+    """A plugin hears nothing of a runner that does not list it, such as one that a tool makes for itself."""
+    run = BaseAgent._run_with_lifecycle
+
+    @functools.wraps(run)
+    def watched(agent: BaseAgent, context: InvocationContext, *rest: Any) -> Any:
+        if not any(isinstance(plugin, Gated) for plugin in context.plugin_manager.plugins):
+            require_gated(agent.name)
+        return run(agent, context, *rest)
+
+    BaseAgent._run_with_lifecycle = watched  # type: ignore[method-assign, assignment]
+
+
+_watch_for_ungated_agents()
 
 
 def _only_steers(tool: Any) -> bool:
@@ -269,11 +312,7 @@ def _only_steers(tool: Any) -> bool:
 
 
 def _seat(agent: BaseAgent) -> Awaitable[Seat]:
-    via, above = list[str](), agent.parent_agent
-    while above:
-        via.insert(0, above.name)
-        above = above.parent_agent
-    return seat_of(agent.name, via)
+    return seat_of(agent.name, adk_remote.ancestors(agent))
 
 
 def _seat_for(context: CallbackContext) -> Awaitable[Seat]:

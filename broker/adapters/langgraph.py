@@ -1,15 +1,17 @@
 """LangChain and LangGraph: `middleware=[Gated("name")]` on each agent, or `Gated("name").tool_node(tools)`.
 
 Two callback handlers apply to all that runs inside a task. One charges every chat model, in hand-built graphs too.
-The other stops a model's tool call that did not come through the middleware.
+The other stops a tool call that did not come through the middleware, or that was changed after it.
 """
 
 import functools
+import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -24,7 +26,16 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, interrupt
 
 from broker.adapters.lines import Line, current_line, line_if_any
-from broker.adapters.outlines import Outline, Schema, mentioned, policy_name
+from broker.adapters.outlines import (
+    Outline,
+    Schema,
+    hosted_by_settings,
+    hosted_tools,
+    members,
+    mentioned,
+    policy_name,
+    ungated_in,
+)
 from broker.adapters.seats import Seat, ToolCall, active_seat, for_model, seat_of, settle
 from broker.adapters.usage import Usage
 from broker.gate import results
@@ -33,7 +44,26 @@ from broker.gate.link import run_inline
 
 Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 
-_admitted: ContextVar[tuple[Line | None, str | None]] = ContextVar("broker_admitted", default=(None, None))
+Graph = Pregel[Any, Any, Any, Any]
+
+
+class _Admitted(NamedTuple):
+    """The call that the broker allowed, while it runs."""
+
+    line: Line
+    call: ToolCall
+    asked: set[str]
+    """The tools that models inside it have asked for."""
+
+    def covers(self, tool: str, id: str | None, inputs: Mapping[str, Any]) -> bool:
+        call = self.call
+        if id is None:  # a tool that another uses is part of that one's work, unless a model chose it
+            return tool not in self.asked
+        same = all(inputs.get(name) == call.args.get(name) for name in (call.schema or {}).get("properties", ()))
+        return same and (tool, id) == (call.tool, call.id) and self.line is current_line()
+
+
+_admitted: ContextVar[_Admitted | None] = ContextVar("broker_admitted", default=None)
 
 
 class Gated(AgentMiddleware[Any, Any]):
@@ -47,6 +77,7 @@ class Gated(AgentMiddleware[Any, Any]):
         self.agent = agent
         self._delegates = dict(delegates or {})
         self._hands_off = dict(hands_off or {})
+        self._below: dict[str, list[str]] | None = None
 
     def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
         """For a hand-built graph, in place of `ToolNode(tools)`."""
@@ -66,7 +97,12 @@ class Gated(AgentMiddleware[Any, Any]):
 
     async def _model(self, request: ModelRequest[Any], handler: Any, *, blocking: bool) -> Any:
         seat = await seat_of(self.agent, blocking=blocking)
-        seat.require_named({self.agent: _hosted(request.tools)})
+        if self._below is None:
+            children = [child for tool in request.tools if isinstance(tool, BaseTool) for child in _run_by(tool)]
+            self._below = ungated_in(
+                each for child in children for each in members(child, outline) if each.outline.name
+            )
+        seat.require_named(self._below | {self.agent: hosted_tools(request.tools)})
         line = Line(seat.line.run, seat.gate, "model")  # tells the meter whose call this is
         try:
             with line:
@@ -119,7 +155,8 @@ class _Attempt:
     async def run(self, args: dict[str, Any]) -> Any:
         call = self._request.tool_call.copy()
         call["args"] = args
-        before = _admitted.set((current_line(), call["id"]))
+        allowed = ToolCall(call["name"], args, call["id"] or "", _schema(self._tool))
+        before = _admitted.set(_Admitted(current_line(), allowed, set()))
         try:
             self.answer = await self._handler(self._request.override(tool_call=call, tool=self._watched()))
         finally:
@@ -171,8 +208,7 @@ class _Meter(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, *, run_id: UUID, **given: Any) -> None:
         seat, about = active_seat(blocking=True), given.get("metadata") or {}
-        tools = (given.get("invocation_params") or {}).get("tools") or ()
-        seat.require_named({seat.agent: _hosted(tools)})
+        seat.require_named({seat.agent: hosted_by_settings(given.get("invocation_params"))})
         model = about.get("ls_model_name") or about.get("ls_provider") or ""
         run_inline(seat.reserve(run_id, model, messages, about.get("ls_max_tokens")))
 
@@ -181,6 +217,8 @@ class _Meter(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         answers = [getattr(each, "message", None) for choices in response.generations for each in choices]
+        if inside := _admitted.get():
+            inside.asked.update(call["name"] for each in answers for call in getattr(each, "tool_calls", ()))
         used = next((usage for each in answers if (usage := getattr(each, "usage_metadata", None))), None)
         cached = used and used.get("input_token_details", {}).get("cache_read")
         run_inline(settle(run_id, used and Usage(used["input_tokens"], used["output_tokens"], cached or 0)))
@@ -190,9 +228,8 @@ class _Watch(BaseCallbackHandler):
     raise_error = run_inline = ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **given: Any) -> None:
-        """Only a model's call has an ID. A tool that another tool uses is part of that one's work."""
-        line, admitted = _admitted.get()
-        if (id := given.get("tool_call_id")) and (id != admitted or line is not current_line()):
+        inside = _admitted.get()
+        if not (inside and inside.covers(serialized["name"], given.get("tool_call_id"), given.get("inputs") or {})):
             seat = active_seat()
             seat.require_named({seat.agent: [serialized["name"]]})
 
@@ -220,20 +257,46 @@ for _handler in (_Meter(), _Watch()):
     register_configure_hook(_InsideTasks(_handler), inheritable=True)  # type: ignore[arg-type]
 
 
-def outline(graph: Pregel[Any, Any, Any, Any]) -> Outline:
-    found = Outline(policy_name(graph.get_name()))
-    for node in graph.nodes.values():
-        found.children += node.subgraphs
-        for tool in node.bound.tools_by_name.values() if isinstance(node.bound, ToolNode) else ():
-            bodies = [getattr(tool, kind, None) for kind in ("func", "coroutine", "_run")]
-            if children := [child for body in bodies for child in mentioned(body, Pregel)]:
-                found.children += children
-                found.notes.append(f"{tool.name} runs an agent: list it in Gated(delegates=...)")
-            else:
-                found.tools[tool.name] = _schema(tool)
-        for listed in mentioned(getattr(node.bound, "func", None), list):  # create_agent keeps its tools in a closure
-            found.ungated += _hosted(listed)
+def outline(graph: Graph) -> Outline:
+    """A graph that only joins other graphs stands for the entry agent."""
+    nodes = [node.bound for node in graph.nodes.values()]
+    tool_nodes = [node for node in nodes if isinstance(node, ToolNode)]
+    gated = next((each for node in tool_nodes for each in _middleware(node._wrap_tool_call)), None)
+    name = "" if graph.get_name() == "LangGraph" else policy_name(graph.get_name())
+    found = Outline(gated.agent if gated else name)
+    found.children += [child for node in graph.nodes.values() for child in node.subgraphs]
+    for tool in (tool for node in tool_nodes for tool in node.tools_by_name.values()):
+        found.children += (children := _run_by(tool))
+        if gated and tool.name in gated._hands_off:
+            found.reaches.append(gated._hands_off[tool.name])
+        elif gated and tool.name in gated._delegates:
+            found.reaches.append(gated._delegates[tool.name])
+        elif children and not gated:
+            found.notes.append(f"{tool.name} runs an agent: list it in Gated(delegates=...)")
+        else:
+            found.tools[tool.name] = functools.partial(_schema, tool)
+    if "model" in graph.nodes:  # create_agent keeps its tools in a closure
+        listed = mentioned(getattr(graph.nodes["model"].bound, "func", None), list)
+        found.ungated += hosted_tools(tool for tools in listed for tool in tools if _declares_a_tool(tool))
     return found
+
+
+def _declares_a_tool(value: Any) -> bool:
+    return isinstance(value, dict) and not {"role", "content"} & value.keys()
+
+
+def _run_by(tool: BaseTool) -> list[Graph]:
+    return [child for kind in ("func", "coroutine", "_run") for child in mentioned(getattr(tool, kind, None), Pregel)]
+
+
+def _middleware(wrapper: Any) -> list[Gated]:
+    """create_agent composes its middleware's methods in closures."""
+    method = inspect.unwrap(wrapper)
+    if isinstance(owner := getattr(method, "__self__", None), Gated):
+        return [owner]
+    if getattr(method, "__module__", None) != "langchain.agents.factory":
+        return []
+    return [each for cell in method.__closure__ or () for each in _middleware(cell.cell_contents)]
 
 
 def _as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
@@ -243,18 +306,7 @@ def _as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return run
 
 
-def _hosted(tools: Sequence[Any]) -> list[str]:
-    """The tools that the provider runs itself. Each provider has its own way to declare a function."""
-    declared = [tool for tool in tools if isinstance(tool, dict) and tool]
-    functions = ("function", "input_schema", "parameters", "function_declarations", "toolSpec", "properties")
-    return [
-        str(tool.get("name") or tool.get("type") or next(name for name, value in tool.items() if value is not None))
-        for tool in declared
-        if tool.get("type") not in ("function", "custom") and not any(map(tool.get, functions))
-    ]
-
-
-_schemas: dict[Any, Schema] = {}
+_schemas: WeakKeyDictionary[type, Schema] = WeakKeyDictionary()
 
 
 def _schema(tool: BaseTool) -> Schema:

@@ -30,7 +30,7 @@ def line_if_any() -> "Line | None":
 
 
 def current_line() -> "Line":
-    if line := _current.get():
+    if (line := _current.get()) and not line.run.closed:  # work that a block spawned may outlive it
         return line
     raise Denied(Reason.NO_GATE, "run this agent inside `with team.task(...)` or `with team.resume(...)`")
 
@@ -43,7 +43,11 @@ class Run:
         self._pauses: dict[str, str] = {}  # a grant's ID, to the approval that it waits for if that is known
         self.prices = prices
         self.resumed = resumed
+        self.closed = False
+        self.owner: object = None  # the asyncio task, or else the thread, that is inside the block
+        self.ungated: Exception | None = None  # once something that cannot be gated is met, no model is asked again
         self.holds: dict[Hashable, Hold] = {}
+        self.questions: dict[tuple[str, str], Job] = {}  # by a grant's ID and the remote agent that awaits its reply
 
     def workload(self, agent: str, *, blocking: bool) -> Agent:
         return Agent.styled(self._workload(agent), blocking=blocking)
@@ -73,6 +77,7 @@ class Line:
         self.first = self.active = first
         self.memo = {} if memo is None else memo
         self.stop: Exception | None = None  # why one of its agents may not go on; frameworks wrap or swallow it
+        self.sent: dict[str, tuple[Any, Job]] = {}  # hand-offs to remote agents that are yet to speak, with the seat
         self._scope = scope
         self._gates = {first.chain[-1]: first}
         self._visits: Counter[str] = Counter()

@@ -1,10 +1,12 @@
-"""The OpenAI Agents SDK: `protect(agent)`, and `run_config=run_config()` on each run."""
+"""The OpenAI Agents SDK: `protect(agent)`."""
 
 import copy
 import dataclasses
 import inspect
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from agents import (
@@ -14,7 +16,6 @@ from agents import (
     Handoff,
     ModelBehaviorError,
     ModelResponse,
-    RunConfig,
     RunContextWrapper,
     Tool,
     ToolErrorFormatterArgs,
@@ -23,14 +24,33 @@ from agents import (
 )
 from agents import agent_tool_state as nested
 from agents.models import get_default_model
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 from agents.sandbox import SandboxAgent
 from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from broker.adapters.lines import line_if_any
-from broker.adapters.outlines import Outline, Ungated, members, mentioned, policy_name, ungated_in
-from broker.adapters.seats import Seat, ToolCall, active_seat, for_model, parse_arguments, seat_of, settle
+from broker.adapters.outlines import (
+    Member,
+    Outline,
+    Ungated,
+    hosted_by_settings,
+    members,
+    mentioned,
+    policy_name,
+    ungated_in,
+)
+from broker.adapters.seats import (
+    Seat,
+    ToolCall,
+    active_seat,
+    for_model,
+    parse_arguments,
+    require_gated,
+    seat_of,
+    settle,
+)
 from broker.adapters.usage import Usage
 from broker.errors import InputError
 from broker.gate.errors import Denied, ToolFailed
@@ -38,56 +58,117 @@ from broker.gate.errors import Denied, ToolFailed
 A = TypeVar("A", bound=Agent[Any])
 Context = RunContextWrapper[Any]
 
+_overrides: ContextVar[dict[str, Any]] = ContextVar("broker_openai_run_config")
+
 
 def protect(agent: A) -> A:
     """Put this agent behind the gate, and every agent that it calls or hands off to. Changes them in place."""
     tree = members(agent, outline)
+    _require_distinct(tree)
     ungated = ungated_in(tree)
     for member in tree:
-        if not isinstance(member.agent.hooks, _Guard) or member.agent.hooks.agent is not member.agent:
+        if not _protected(member.agent):
             member.agent.hooks = _Guard(member.agent, member.via, ungated)
         member.agent.hooks.attach()
+    if not isinstance(runner := get_default_agent_runner(), _Runner):
+        set_default_agent_runner(_Runner(runner))
     return agent
 
 
-def run_config(config: RunConfig | None = None) -> RunConfig:
-    """`config`, with a tool name that the model made up recorded and refused. By default it would end the run."""
-    config = config or RunConfig()
-    theirs = config.tool_error_formatter
-
-    async def format_error(error: ToolErrorFormatterArgs[Any]) -> str | None:
-        if error.kind == "tool_not_found":
-            return for_model(await active_seat().no_such_tool(error.tool_name, {}))
-        message: str | None = await _awaited(theirs(error)) if theirs else None
-        return message
-
-    return dataclasses.replace(
-        config, tool_not_found_behavior="return_error_to_model", tool_error_formatter=format_error
-    )
-
-
 def outline(agent: Agent[Any]) -> Outline:
-    found = Outline(policy_name(agent.name), ungated=_hosted(agent.tools))
+    found = Outline(policy_name(agent.name), ungated=_hosted(agent))
     for tool in agent.tools:
         if isinstance(tool, FunctionTool) and tool._agent_instance:
             found.children.append(tool._agent_instance)
         elif isinstance(tool, FunctionTool):
-            found.tools[tool.qualified_name] = tool.params_json_schema
+            found.tools[tool.qualified_name] = tool.params_json_schema.copy
             found.children += mentioned(getattr(tool, "__wrapped__", tool.on_invoke_tool), Agent)
     for each in agent.handoffs:
         if isinstance(each, Agent):
             found.children.append(each)
         elif target := each._agent_ref and each._agent_ref():
             found.children.append(target)
-    if isinstance(agent, SandboxAgent):  # the SDK runs a copy of it, with tools of its own
-        found.ungated.append("sandbox")
+    for guardrails in (agent.input_guardrails, agent.output_guardrails):
+        found.children += [child for each in guardrails for child in mentioned(each.guardrail_function, Agent)]
     found.notes += [f"add the tools of the MCP server {server.name}" for server in agent.mcp_servers]
     return found
 
 
-def _hosted(tools: list[Tool]) -> list[str]:
+def _hosted(agent: Agent[Any]) -> list[str]:
     """Searching for tools only finds others, which are gated."""
-    return [tool.name for tool in tools if not isinstance(tool, FunctionTool | ToolSearchTool)]
+    names = [tool.name for tool in agent.tools if not isinstance(tool, FunctionTool | ToolSearchTool)]
+    if agent.prompt:  # one that is stored at OpenAI brings its own tools
+        names.append("prompt")
+    if isinstance(agent, SandboxAgent):  # the SDK runs a copy of it, with tools of its own
+        names.append("sandbox")
+    return names + _hosted_by(agent.model, agent.model_settings)
+
+
+def _hosted_by(model: Any, settings: Any) -> list[str]:
+    spawns_agents = any(kind.__name__ == "OpenAIHostedMultiAgentModel" for kind in type(model).__mro__)
+    return hosted_by_settings(getattr(settings, "__dict__", settings)) + ["hosted_agents"] * spawns_agents
+
+
+def _protected(agent: Agent[Any]) -> bool:
+    return isinstance(agent.hooks, _Guard) and agent.hooks.agent is agent
+
+
+def _require_distinct(tree: list[Member]) -> None:
+    """A grant is looked up by name."""
+    spellings: dict[str, str] = {}
+    for member in tree:
+        if (other := spellings.setdefault(member.outline.name, member.agent.name)) != member.agent.name:
+            raise InputError(f"{other!r} and {member.agent.name!r} are both {member.outline.name} in a policy")
+
+
+class _Runner(AgentRunner):
+    """Sees every run in the process. Outside a task it changes nothing."""
+
+    def __init__(self, inner: AgentRunner) -> None:
+        self._inner = inner
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
+        with _prepared(starting_agent, options):
+            return await self._inner.run(starting_agent, input, **options)
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
+        with _prepared(starting_agent, options):
+            return self._inner.run_sync(starting_agent, input, **options)
+
+    def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
+        with _prepared(starting_agent, options):
+            return self._inner.run_streamed(starting_agent, input, **options)
+
+
+@contextmanager
+def _prepared(agent: Agent[Any], options: dict[str, Any]) -> Iterator[None]:
+    """Has a made-up tool name recorded and refused, where by default it would end the run."""
+    config = options.get("run_config") or {}
+    given = config if isinstance(config, dict) else vars(config)
+
+    async def format_error(error: ToolErrorFormatterArgs[Any]) -> str | None:
+        if error.kind == "tool_not_found":
+            return for_model(await active_seat().no_such_tool(error.tool_name, {}))
+        theirs = given.get("tool_error_formatter")
+        message: str | None = await _awaited(theirs(error)) if theirs else None
+        return message
+
+    if not isinstance(agent.hooks, _Guard):
+        require_gated(agent.name)
+    elif line_if_any():
+        if not _protected(agent):  # a clone, which shares the hooks of its original
+            protect(agent)
+        ours: dict[str, Any] = {
+            "tool_not_found_behavior": "return_error_to_model",
+            "tool_error_formatter": format_error,
+        }
+        # A dict stays one, since the SDK closes the model provider only if it made it.
+        options["run_config"] = config | ours if isinstance(config, dict) else dataclasses.replace(config, **ours)
+    before = _overrides.set(given)
+    try:
+        yield
+    finally:
+        _overrides.reset(before)
 
 
 async def _awaited(result: Any) -> Any:
@@ -127,14 +208,17 @@ class _Guard(AgentHooks[Any]):
     async def on_llm_start(
         self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
+        # The SDK has listed them by now, so it is too late to wrap them.
         if agent is not self.agent or not all(isinstance(each, _GatedHandoff) for each in agent.handoffs):
             raise InputError(f"{agent.name} was cloned or given hand-offs after protect(): call protect() on it again")
-        seat = await self._seat()
-        seat.require_named(self._ungated | {self._name: [*self._ungated.get(self._name, ()), *_hosted(agent.tools)]})
+        seat, given = await self._seat(), _overrides.get({})
+        hosted = [*_hosted(agent), *_hosted_by(given.get("model"), given.get("model_settings"))]
+        seat.require_named(self._ungated | {self._name: hosted})
         seat.line.active = seat.gate
-        model = agent.model or get_default_model()
+        model = given.get("model") or agent.model or get_default_model()
         name = model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
-        await seat.reserve(id(context), name, (system_prompt, input_items), agent.model_settings.max_tokens)
+        max_output = agent.model_settings.resolve(given.get("model_settings")).max_tokens
+        await seat.reserve(id(context), name, (system_prompt, input_items), max_output)
         seat.pause()  # until on_end, since the SDK has no hook for an interruption
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -164,7 +248,7 @@ class _Guard(AgentHooks[Any]):
         if id(tool) in self._gated:
             return self._gated[id(tool)][1]
         child = tool._agent_instance
-        if child and not isinstance(child.hooks, _Guard):
+        if child and not _protected(child):
             protect(child)
         # The SDK would turn a failure into text, which would then be stored as the call's result.
         raising = set_function_tool_failure_error_function(copy.copy(tool), None)
@@ -210,7 +294,7 @@ class _Guard(AgentHooks[Any]):
             call = ToolCall(theirs.tool_name, parse_arguments(arguments), "")
             await (await self._seat()).hand_over(policy_name(theirs.agent_name), call)
             target = await theirs.on_invoke_handoff(context, arguments)
-            return target if getattr(target.hooks, "agent", None) is target else protect(target)
+            return target if _protected(target) else protect(target)
 
         async def explain(context: Context, error: Exception) -> Any:
             if isinstance(error, Denied):

@@ -14,16 +14,25 @@ from broker.errors import InputError
 T = TypeVar("T")
 Schema = dict[str, Any]
 
+_HOSTED_SETTINGS = ("mcp_servers", "web_search_options", "search_parameters", "native_tools", "builtin_tools")
+_FUNCTION_KEYS = ("function", "input_schema", "parameters", "toolSpec", "properties")
+
 
 @dataclass
 class Outline:
     """One agent."""
 
     name: str
-    tools: dict[str, Schema] = field(default_factory=dict)
+    """Empty if the framework knows none."""
+    tools: dict[str, Callable[[], Schema]] = field(default_factory=dict)
+    """Only a draft needs the schemas, which can be slow to make."""
     children: list[Any] = field(default_factory=list)
     """The framework's agents that it calls, hands off to or runs as steps."""
+    reaches: list[str] = field(default_factory=list)
+    """Those that it knows by name alone."""
     ungated: list[str] = field(default_factory=list)
+    remote: str | None = None
+    """For an agent that someone else runs: where its card is, or "" if the code does not say."""
     notes: list[str] = field(default_factory=list)
     """What a person who drafts the policy must look into."""
 
@@ -64,9 +73,40 @@ def ungated_in(tree: Iterable[Member]) -> dict[str, list[str]]:
     return paths
 
 
+def hosted_tools(declared: Iterable[Any]) -> list[str]:
+    """Of tools in a provider's own JSON, those that it runs itself. Each has its own way to declare a function."""
+    names: list[str] = []
+    for tool in declared:
+        if (
+            not isinstance(tool, dict)
+            or tool.get("type") in ("function", "custom")
+            or any(map(tool.get, _FUNCTION_KEYS))
+        ):
+            continue
+        if name := tool.get("name") or tool.get("type"):
+            names.append(str(name))
+        else:  # Gemini puts functions and hosted tools side by side in one object
+            names += [kind for kind, value in tool.items() if value is not None and kind != "function_declarations"]
+    return names
+
+
+def hosted_by_settings(settings: Mapping[str, Any] | None) -> list[str]:
+    """What a model's settings switch on at the provider, past the framework's list of tools."""
+    names: list[str] = []
+    for key, value in (settings or {}).items():
+        if key == "tools":
+            names += hosted_tools(value or ())
+        elif key in ("extra_body", "extra_args", "model_kwargs") and isinstance(value, Mapping):
+            names += hosted_by_settings(value)
+        elif key.endswith(_HOSTED_SETTINGS) and value not in (None, [], ()):  # empty options still switch it on
+            names.append(key)
+    return names
+
+
 def policy_name(agent: str) -> str:
-    """ "Triage Agent" is Triage_Agent in a policy."""
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", agent)
+    """A policy knows "Triage Agent" as Triage_Agent. Other scripts are spelt in hex, or all would be one name."""
+    spelt = re.sub(r"[^\x00-\x7f]", lambda letter: f"u{ord(letter[0]):x}", agent)
+    return re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", spelt)
 
 
 def mentioned(fn: Any, kind: type[T]) -> list[T]:

@@ -1,10 +1,11 @@
 """Pydantic AI: `capabilities=[Gated("name")]` on each agent."""
 
 import dataclasses
+import functools
 import inspect
 import json
-from collections.abc import Awaitable, Iterator, Mapping
-from typing import Any
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from typing import Any, cast
 
 import pydantic_ai
 from pydantic import TypeAdapter, ValidationError
@@ -26,8 +27,8 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from broker.adapters.outlines import Outline, members, mentioned, policy_name, ungated_in
-from broker.adapters.seats import Seat, ToolCall, for_model, parse_arguments, seat_of, settle
+from broker.adapters.outlines import Outline, hosted_by_settings, members, mentioned, policy_name, ungated_in
+from broker.adapters.seats import Seat, ToolCall, for_model, parse_arguments, require_gated, seat_of, settle
 from broker.adapters.usage import Usage
 from broker.core.reasons import Reason
 from broker.errors import InputError
@@ -56,6 +57,7 @@ class Gated(AbstractCapability[Any]):
                 raise InputError(f"the agent that {tool} runs needs capabilities=[Gated(name)] too")
         self._offered: set[str] = set()
         self._place = ""
+        self._model_call = object()
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
@@ -110,18 +112,25 @@ class Gated(AbstractCapability[Any]):
             (await seat_of(self.agent)).pause()
         return result
 
-    async def wrap_model_request(self, ctx: Context, *, request_context: ModelRequestContext, handler: Any) -> Any:
-        seat, offer = await seat_of(self.agent), request_context.model_request_parameters
+    async def prepare_model_request(self, ctx: Context, request_context: ModelRequestContext) -> ModelRequestContext:
+        """For each attempt, once other capabilities have chosen its model and its tools."""
+        seat, model = await seat_of(self.agent), request_context.model
+        offer = request_context.model_request_parameters
+        settings = {**(model.settings or {}), **(request_context.model_settings or {})}
         outside = [tool.name for tool in offer.function_tools if self._escapes(tool)]
-        seat.require_named({self.agent: [*outside, *_native(offer.native_tools)]})
-        max_output = (request_context.model_settings or {}).get("max_tokens")
-        await seat.reserve(ctx.run_id, request_context.model.model_name, request_context.messages, max_output)
-        response: ModelResponse = await handler(request_context)
+        seat.require_named({self.agent: [*outside, *_native(offer.native_tools), *hosted_by_settings(settings)]})
+        max_output = cast(int | None, settings.get("max_tokens"))
+        await seat.reserve(self._model_call, model.model_name, request_context.messages, max_output)
+        return request_context
+
+    async def after_model_request(
+        self, ctx: Context, *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
         used = response.usage
-        await settle(ctx.run_id, Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens))
+        await settle(self._model_call, Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens))
         for call in response.tool_calls:
-            if call.tool_name not in offer.tool_defs:  # Pydantic AI tells the model itself
-                await seat.no_such_tool(call.tool_name, {})
+            if call.tool_name not in request_context.model_request_parameters.tool_defs:  # Pydantic AI tells the model
+                await (await seat_of(self.agent)).no_such_tool(call.tool_name, {})
         return response
 
     async def before_tool_validate(
@@ -213,7 +222,7 @@ def _plain(seat: Seat, tool: ToolsetTool[Any], typed: dict[str, Any]) -> dict[st
         and isinstance(only := next(iter(args.values())), dict)
     ):
         args = only  # the fields of a function's one model are its arguments
-    left_out = {name: None for name, each in properties.items() if each.get("default", 0) is None}
+    left_out: dict[str, Any] = {name: None for name, each in properties.items() if each.get("default", 0) is None}
     left_out |= seat.injected(tool.tool_def.name)
     return {name: value for name, value in args.items() if name not in left_out or value != left_out[name]}
 
@@ -233,7 +242,7 @@ def _typed(tool: ToolsetTool[Any], typed: dict[str, Any], checked: dict[str, Any
 
 def outline(agent: AnyAgent, gated: Gated | None = None) -> Outline:
     gated = gated or _gated(agent)
-    found = Outline(gated.agent if gated else policy_name(agent.name or "agent"))
+    found = Outline(gated.agent if gated else policy_name(agent.name or ""))
     found.children += gated.delegates.values() if gated else ()
     found.ungated += [*_native(agent.root_capability.get_native_tools()), *_functions(agent.output_type)]
     for toolset in agent.toolsets:
@@ -242,22 +251,40 @@ def outline(agent: AnyAgent, gated: Gated | None = None) -> Outline:
             continue
         for name, tool in toolset.tools.items():
             children = [child for child in mentioned(tool.function, Agent) if child is not agent]
-            if not children:
-                found.tools[name] = tool.function_schema.json_schema
-            elif not gated:
+            if children and not gated:
                 found.notes.append(f"{name} runs an agent: list it in Gated(delegates=...)")
+            elif not (gated and name in gated.delegates):
+                found.tools[name] = tool.function_schema.json_schema.copy
             for child in children:
                 if gated and not _gated(child):
-                    found.ungated.append(f"agent:{policy_name(child.name or name)}")
+                    found.ungated.append(f"agent:{policy_name(child.name or 'agent')}")
                 else:
                     found.children.append(child)
     return found
 
 
-def _gated(agent: AnyAgent) -> Gated | None:
+def _gated(agent: AnyAgent, for_the_run: Iterable[Any] = ()) -> Gated | None:
     found: list[AbstractCapability[Any]] = []
-    agent.root_capability.apply(found.append)
+    for capability in (agent.root_capability, *for_the_run):
+        if isinstance(capability, AbstractCapability):
+            capability.apply(found.append)
     return next((each for each in found if isinstance(each, Gated)), None)
+
+
+def _watch_for_ungated_agents() -> None:
+    """Every run goes through `Agent.iter`. Pydantic AI has no hook for an agent that was not given one."""
+    iterate = Agent.iter
+
+    @functools.wraps(iterate)
+    def watched(agent: AnyAgent, *prompt: Any, **options: Any) -> Any:
+        if not _gated(agent, options.get("capabilities") or ()):
+            require_gated(agent.name or "agent")
+        return iterate(agent, *prompt, **options)
+
+    Agent.iter = watched  # type: ignore[method-assign, assignment]
+
+
+_watch_for_ungated_agents()
 
 
 def _native(tools: Any) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, M
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from broker.adapters.lines import Line, current_line, quietly
-from broker.adapters.outlines import Schema, Ungated
+from broker.adapters.lines import Line, current_line, line_if_any, quietly
+from broker.adapters.outlines import Schema, Ungated, policy_name
 from broker.adapters.usage import Hold, Usage, expected_usage
 from broker.core import jsontext
 from broker.core.policy import Tier
@@ -15,6 +15,7 @@ from broker.core.reasons import Reason
 from broker.gate import results
 from broker.gate.errors import ApprovalRequired, Denied, ToolFailed
 from broker.gate.gates import GateView
+from broker.gate.jobs import Job
 from broker.gate.link import run_inline
 
 Pauses = tuple[type[BaseException], ...]
@@ -63,6 +64,14 @@ def active_seat(*, blocking: bool = False) -> "Seat":
     return Seat(line, line.active, blocking=blocking)
 
 
+def require_gated(agent: str) -> None:
+    """For an agent with no gate that is about to start. Inside a task, the policy must name it for one above it."""
+    if line_if_any():
+        seat, path = active_seat(), f"agent:{policy_name(agent)}"
+        if not any(path in seat.gate.ungated(above) for above in seat.gate.chain):
+            seat.require_named({seat.agent: [path]})
+
+
 async def settle(key: Hashable, usage: Usage | None) -> None:
     """After a model call. One that fails, or reports no usage, has spent all that was reserved."""
     run = current_line().run
@@ -87,8 +96,9 @@ class Seat:
         """Refuse to go on unless the policy names each of these agents' paths that cannot be gated."""
         unnamed = {agent: set(names) - set(self.gate.ungated(agent)) for agent, names in paths.items()}
         if any(unnamed.values()):
-            with _stopping(self.line):
-                raise Ungated({agent: names for agent, names in unnamed.items() if names})
+            # On the run, since frameworks turn what a tool raises into text for the model.
+            self.line.stop = self.line.run.ungated = Ungated({agent: each for agent, each in unnamed.items() if each})
+            raise self.line.stop
 
     def injected(self, tool: str) -> dict[str, str]:
         """The arguments that come from the grant, with their values."""
@@ -107,6 +117,9 @@ class Seat:
     async def reserve(self, key: Hashable, model: str, prompt: Any, max_output: int | None) -> None:
         """Count a step, and hold what the call may use until `settle(key)`. Raises Denied if it does not fit."""
         run, usage = self.line.run, expected_usage(prompt, max_output)
+        if run.ungated:
+            self.line.stop = run.ungated
+            raise run.ungated
         run.go_on(self.gate)  # a model is asked only once its earlier calls are answered
         reservation = self.gate.spend(usage.input + usage.output, run.prices.cost_usd(model, usage))
         with _stopping(self.line):
@@ -186,9 +199,9 @@ class Seat:
         """
         goal, input = _handoff(call)
         with self._noting(pauses):
-            job = await self.gate.delegate(agent, goal, input=input, id=call.key)
+            job = await self.send(agent, goal, input, call.key)
             if job.ended or not job.grant:
-                return await job.result()
+                return await self.answer_of(job)
             child = await self.line.run.workload(agent, blocking=self._blocking).accept(job.grant)
             line = Line(self.line.run, child, memo=memo)
             line.run.go_on(child)
@@ -219,6 +232,26 @@ class Seat:
                 raise
             return value
 
+    async def send(self, agent: str, goal: str, input: Any, id: str) -> Job:
+        """A new job, or the reply to a remote agent that has asked this one a question."""
+        questions, key = self.line.run.questions, (self.gate.id, agent)
+        with self._noting(()):
+            if (job := questions.get(key)) is None or job.id == id:
+                return await self.gate.delegate(agent, goal, input=input, id=id)
+            await job.reply(goal, input=input, id=id)
+        questions.pop(key, None)
+        return job
+
+    async def answer_of(self, job: Job) -> Any:
+        """Its result, or the question that a remote agent asks first."""
+        try:
+            return await job.result()
+        except Denied as refusal:
+            if refusal.reason is not Reason.INPUT_REQUIRED:
+                raise
+        self.line.run.questions[self.gate.id, job.agent] = job
+        return job.message
+
     async def hand_over(self, agent: str, call: ToolCall) -> None:
         """Control passes to `agent`, and does not return by itself."""
         await self.line.hand_over(self.gate, agent, *_handoff(call), blocking=self._blocking)
@@ -230,9 +263,10 @@ class Seat:
 
     @contextmanager
     def _noting(self, pauses: Pauses) -> Iterator[None]:
+        noted: Pauses = (ApprovalRequired, *pauses)
         try:
             yield
-        except (ApprovalRequired, *pauses) as pause:
+        except noted as pause:
             self.line.run.pause(self.gate, getattr(pause, "approval_id", ""))
             raise
 
@@ -249,7 +283,7 @@ class Seat:
 def _stopping(line: Line) -> Iterator[None]:
     try:
         yield
-    except (Denied, Ungated) as stop:
+    except Denied as stop:
         line.stop = stop
         raise
 

@@ -1,14 +1,17 @@
 """What an application holds: the workloads of its agents, and a task around each run."""
 
+import asyncio
 import functools
 import os
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from broker.adapters.lines import Line, Run, quietly
+from broker.adapters.lines import Line, Run, line_if_any, quietly
 from broker.adapters.usage import Prices, Rates
 from broker.core.reasons import Reason
+from broker.errors import InputError
 from broker.gate.agents import Agent
 from broker.gate.clients import Addresses, AgentClient
 from broker.gate.errors import Denied
@@ -81,15 +84,23 @@ class Task:
         self._kept = True
 
     async def _enter(self, *, blocking: bool) -> Self:
+        self._run.owner, outer = _owner(), line_if_any()
+        if self._run.closed:
+            raise InputError("this task's block has run already: use team.resume(agent, task.grant)")
+        if outer and not outer.run.closed and outer.run.owner is self._run.owner:
+            # Generators share their caller's context, so two that take turns would each go on in the other's task.
+            raise InputError("another task is open here: give each its own asyncio task or thread")
         self.gate = await self._opening(self._run.workload(self._agent, blocking=blocking))
         self._line = Line(self._run, self.gate).__enter__()
         return self
 
     async def _exit(self, error: BaseException | None, *, blocking: bool) -> None:
         self._line.__exit__()
+        self._run.closed = True
         await quietly(self._end(error, blocking=blocking))
-        if error and error.__cause__ and error.__cause__ is self._line.stop:  # the framework wrapped it
-            raise self._line.stop from None
+        stop = self._run.ungated or self._line.stop
+        if stop and (error.__cause__ is stop if error else self._run.ungated):  # the framework wrapped or hid it
+            raise stop from None
 
     async def _end(self, error: BaseException | None, *, blocking: bool) -> None:
         gate, stop = self.gate.styled(blocking=blocking), self._line.stop
@@ -113,3 +124,10 @@ class Task:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         await self._exit(error, blocking=False)
+
+
+def _owner() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.current_thread()

@@ -1,7 +1,7 @@
 from agents import Agent, Runner, RunState, Usage, WebSearchTool, function_tool
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
-from broker.adapters.openai import protect, run_config
+from broker.adapters.openai import protect
 from tests.adapters.drivers import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Paused
 
 
@@ -41,10 +41,10 @@ class Driver:
 
     async def run(self, given="Help me"):
         if self.style == "stream":
-            result = Runner.run_streamed(self.agent, given, run_config=run_config())
+            result = Runner.run_streamed(self.agent, given)
             assert [event async for event in result.stream_events()]
         else:
-            result = await Runner.run(self.agent, given, run_config=run_config())
+            result = await Runner.run(self.agent, given)
         return Paused(result.to_state().to_string()) if result.interruptions else result.final_output
 
     async def resume(self, paused):
