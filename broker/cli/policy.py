@@ -9,6 +9,7 @@ import typer
 
 from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption, policy_path, workspace_if_any
 from broker.cli.output import JsonOption, command_group, print_json
+from broker.cli.policy_draft import draft
 from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
 from broker.policy import load_policy
 from broker.policy.advice import warnings_for
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from broker.workspace import Workspace
 
 app = command_group("Check, explain, test and compare policies.")
+
+
+app.command()(draft)
 
 
 @app.command()
