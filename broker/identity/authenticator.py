@@ -54,7 +54,9 @@ class _Door(Generic[Caller]):
 class Authenticator:
     """For use on one event loop."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, is_sound: Callable[[], bool] = lambda: True) -> None:
+        """`is_sound` is false while this broker cannot decide anything, perhaps because its clock is wrong."""
+        self._is_sound = is_sound
         self._trust_domain = workspace.config.trust_domain
         self._indexed: tuple[Policy | None, dict[Identity, str | None]] = None, {}
         self._workloads = _Door(workspace, "workloads", Reason.UNAUTHENTICATED, _read_workload)
@@ -65,24 +67,37 @@ class Authenticator:
         """The agent's name. `certificate` is the PEM that TLS has already verified against the client CA."""
         spiffe_id, starts, expires = _read_certificate(certificate)
         if not starts <= time.time() <= expires:  # a connection outlives its certificate
+            self._require_sound()
             raise Refusal(Reason.UNAUTHENTICATED, "the certificate has expired, or is not valid yet")
         return self._agent(policy, spiffe_id)
 
     async def workload_from_token(self, policy: Policy, token: str) -> str:
-        for identity in await self._workloads.admit(token):
+        for identity in await self._admit(self._workloads, token):
             if identity in self._index(policy):
                 break
         return self._agent(policy, identity)
 
     async def user(self, token: str) -> User:
-        return await self._users.admit(token)
+        return await self._admit(self._users, token)
 
     async def person(self, token: str) -> Person:
-        return await self._people.admit(token)
+        return await self._admit(self._people, token)
 
     async def aclose(self) -> None:
         for door in (self._workloads, self._users, self._people):
             await door.verifier.aclose()
+
+    async def _admit(self, door: _Door[Caller], token: str) -> Caller:
+        try:
+            return await door.admit(token)
+        except Refusal:
+            self._require_sound()
+            raise
+
+    def _require_sound(self) -> None:
+        """Blaming the credential would keep its holder from trying another broker."""
+        if not self._is_sound():
+            raise Refusal(Reason.UNAVAILABLE, "the broker cannot check credentials just now") from None
 
     def _agent(self, policy: Policy, identity: Identity) -> str:
         if name := self._index(policy).get(identity):

@@ -54,7 +54,7 @@ class Service:
         self.store = store
         self.sealer = Sealer(workspace, store)
         self.policies = Policies()
-        self.authenticator = Authenticator(workspace)
+        self.authenticator = Authenticator(workspace, lambda: store.healthy)
         self.tokens = GrantTokens(workspace.keyring("grants"))
         self.draining = False
         self.leadership = Leadership(store)
