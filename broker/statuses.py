@@ -49,7 +49,7 @@ _CODES = {
 }
 _CODE_OF = {reason: code for code, reasons in _CODES.items() for reason in reasons}
 _WITHOUT_DETAILS = {_Code.RESOURCE_EXHAUSTED: Reason.OVERLOADED, _Code.UNIMPLEMENTED: Reason.INVALID_REQUEST}
-_METADATA = ("hint", "cause", "approval_id", "call_id")
+_METADATA = ("hint", "cause", "approval_id", "call_id", "stopped_run")
 
 
 def to_status(refusal: Refusal) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:

@@ -17,6 +17,7 @@ from broker.core.state import Call
 
 QUIET_AFTER_MS = 60_000
 RECORDED_REPLAYS = 3
+REMEMBERED_ATTEMPTS = 32
 
 
 class CallRequest(msgspec.Struct):
@@ -80,6 +81,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
         totals=assessment.amounts,
         run=earlier.run + 1 if earlier else 1,
         attempt=request.attempt,
+        earlier_attempts=[*earlier.earlier_attempts, earlier.attempt][-REMEMBERED_ATTEMPTS:] if earlier else [],
         approval=approval.id if approval else "",
         admitted_at=chain.ledger.now,
         quiet_at=chain.ledger.now + max(QUIET_AFTER_MS, 2 * (tool.timeout_ms or 0)),
@@ -127,6 +129,9 @@ def _repeat(
     if call.same_as:
         call = chain.ledger.need(Call, call.same_as)
     if call.state == "failed":
+        # A copy that was held up on the way must not start a run that nobody is waiting for.
+        if request.attempt and request.attempt in (call.attempt, *call.earlier_attempts):
+            raise Refusal(Reason.ID_REUSED, "this attempt has had its run; another run needs a new `attempt`")
         return None
     if call.state == "done":
         return _replay(chain, call, proposal)
@@ -137,7 +142,8 @@ def _repeat(
             call.id, call.run, args, secret=read_secret(proposal.tool.secret) if proposal.tool.secret else ""
         )
     hint = "This was already started, and may have happened. Do not try again."
-    raise Refusal(Reason.OUTCOME_UNKNOWN, f"call {call.id} has no known outcome", hint=hint, call_id=call.id)
+    detail, stopped_run = f"call {call.id} has no known outcome", str(call.run) * call.has_stopped(chain.ledger)
+    raise Refusal(Reason.OUTCOME_UNKNOWN, detail, hint=hint, call_id=call.id, stopped_run=stopped_run)
 
 
 def _replay(chain: Chain, call: Call, proposal: Proposal) -> Admission:

@@ -65,6 +65,7 @@ def _decoder(row_type: type[Row]) -> msgspec.json.Decoder[Any]:
 class Ledger:
     def __init__(self, source: RowSource, row_cache: RowCache, now: int) -> None:
         self.now = now
+        self.leapt_at = 0  # when the clock last jumped ahead, over time that had not really passed
         self.changed: dict[str, Row | None] = {}
         self.entries: list[Entry] = []
         self.erased: list[tuple[str, int]] = []  # the chain and number of each record whose text is to go

@@ -50,15 +50,19 @@ def report(chain: Chain, call_id: str, run: int, outcome: Report) -> None:
     _settle(chain, call, outcome, {})
 
 
-def reconcile(chain: Chain, call_id: str, outcome: Report) -> None:
-    """From an agent that has looked in the system of record."""
+def reconcile(chain: Chain, call_id: str, outcome: Report, stopped_run: int) -> None:
+    """From an agent that has looked in the system of record.
+
+    Finding nothing counts only if this very run had stopped before the look began, as `stopped_run` attests.
+    """
     call = find(chain, call_id)
     if call.agent != chain.grant.agent:
         raise Refusal(Reason.NOT_FOUND, "no such call")
     if call.state in ("done", "failed"):
         return
-    if _STATES[outcome.how] != "done" and (outcome.how != "failed" or chain.ledger.now < call.quiet_at):
-        raise Refusal(Reason.OUTCOME_UNKNOWN, "the first attempt may still be running", call_id=call.id)
+    had_stopped = stopped_run == call.run and call.has_stopped(chain.ledger)
+    if _STATES[outcome.how] != "done" and not (outcome.how == "failed" and had_stopped):
+        raise Refusal(Reason.OUTCOME_UNKNOWN, "the tool may have been at work since the look began", call_id=call.id)
     _settle(chain.at(call.grant), call, outcome, {"reconciled_by": chain.grant.id})
 
 
@@ -87,7 +91,7 @@ def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -
     call.result = outcome.result if outcome.how == "done" else ""
     call.result_withheld = outcome.how == "invalid_result"
     if outcome.how == "unknown":
-        call.quiet_at = chain.ledger.now
+        call.quiet_at = call.admitted_at
     chain.ledger.put(call)
     loops.note_result(chain, call.loop_signature, f"{outcome.how}:{outcome.result_digest or outcome.result}")
     facts = {"call": call.id, "run": call.run, "tool": call.tool, "outcome": outcome.how, **source}

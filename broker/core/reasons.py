@@ -69,6 +69,7 @@ class Refusal(Exception):
     `detail` is for developers and auditors, and may quote the policy, but never an argument's value.
     `hint` is for the model: it says what to change, such as an argument's name, and nothing of the policy.
     `cause` names the limit or rule that was met, for the audit record.
+    `stopped_run` is the number of the run whose outcome is unknown, if its tool can no longer be at work.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Refusal(Exception):
         cause: str = "",
         approval_id: str = "",
         call_id: str = "",
+        stopped_run: str = "",
     ) -> None:
         super().__init__(f"{reason}: {detail}" if detail else str(reason))
         self.reason = reason
@@ -88,3 +90,4 @@ class Refusal(Exception):
         self.cause = cause
         self.approval_id = approval_id
         self.call_id = call_id
+        self.stopped_run = stopped_run

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from broker.core.amounts import Amounts
-from broker.core.ledger import Journal, Row
+from broker.core.ledger import Journal, Ledger, Row
 from broker.core.policy import TaskLimits
 from broker.core.principals import User
 from broker.core.reasons import Reason
@@ -122,12 +122,17 @@ class Call(Row, kw_only=True):
     state: CallState = "running"
     run: int = 1
     attempt: str = ""
+    earlier_attempts: list[str] = []  # of the latest runs that failed
     approval: str = ""
     admitted_at: int = 0
     quiet_at: int = 0  # until then the tool may still be at work
     result: str = ""
     result_withheld: bool = False
     replayed_to: list[str] = []
+
+    def has_stopped(self, ledger: Ledger) -> bool:
+        """A leap of the clock is no time for a tool to finish in, so the wait begins again."""
+        return ledger.now >= self.quiet_at + max(0, ledger.leapt_at - self.admitted_at)
 
 
 class Timer(Row, kw_only=True):

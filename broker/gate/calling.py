@@ -201,7 +201,7 @@ class Call:
             args = self._checked(self._asked_args())
             found = await self._invoke(reconcile, args, CallContext(unknown.call_id))
         except ToolFailed:
-            report.outcome = Report.OUTCOME_FAILED
+            report.outcome, report.stopped_run = Report.OUTCOME_FAILED, int(unknown.stopped_run or 0)
         except Exception as error:
             raise unknown from error
         else:
@@ -209,7 +209,12 @@ class Call:
             if found is None or result.problem:  # a hook that says nothing has settled nothing
                 raise unknown
             report.result_json = result.text.decode()
-        await self._link.ask("Broker.Report", report)
+        try:
+            await self._link.ask("Broker.Report", report)
+        except Denied as refusal:
+            if refusal.reason in (Reason.OUTCOME_UNKNOWN, Reason.NOT_FOUND):  # too early, or another agent's call
+                raise unknown from refusal
+            raise
 
     async def _deliver(self, report: Report, value: Any, context: CallContext) -> Any:
         if self._tool.sql and (count := row_count(value)) is not None:

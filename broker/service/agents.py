@@ -221,7 +221,7 @@ class AgentApi:
             if request.run:
                 outcomes.report(chain, request.call_id, request.run, outcome)
             else:
-                outcomes.reconcile(chain, request.call_id, outcome)
+                outcomes.reconcile(chain, request.call_id, outcome, request.stopped_run)
 
         await self._service.as_holder(agent, request.grant, "report", report, must_be_open=not request.run)
         return pb.Empty()

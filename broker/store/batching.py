@@ -49,7 +49,7 @@ class Store:
         self.foreign_turns = 0  # those that began with another process's writes, or may have
         self._cache = RowCache()
         self._own_clock = clock
-        self._steady = SteadyClock()
+        self._steady = SteadyClock(notes_leaps=clock is None)
         self._synced = False
         self._queue: FairQueue[Queued] = FairQueue()
         self._committer: asyncio.Task[None] | None = None

@@ -280,7 +280,7 @@ class Admission(_message.Message):
     def __init__(self, call_id: _Optional[str] = ..., run: _Optional[int] = ..., args_json: _Optional[str] = ..., result_json: _Optional[str] = ..., secret: _Optional[str] = ..., flags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("grant", "call_id", "run", "outcome", "result_json", "result_digest", "error", "notes_json")
+    __slots__ = ("grant", "call_id", "run", "outcome", "result_json", "result_digest", "error", "notes_json", "stopped_run")
     class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         OUTCOME_UNSPECIFIED: _ClassVar[ReportRequest.Outcome]
@@ -303,6 +303,7 @@ class ReportRequest(_message.Message):
     RESULT_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     NOTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_RUN_FIELD_NUMBER: _ClassVar[int]
     grant: str
     call_id: str
     run: int
@@ -311,7 +312,8 @@ class ReportRequest(_message.Message):
     result_digest: str
     error: str
     notes_json: str
-    def __init__(self, grant: _Optional[str] = ..., call_id: _Optional[str] = ..., run: _Optional[int] = ..., outcome: _Optional[_Union[ReportRequest.Outcome, str]] = ..., result_json: _Optional[str] = ..., result_digest: _Optional[str] = ..., error: _Optional[str] = ..., notes_json: _Optional[str] = ...) -> None: ...
+    stopped_run: int
+    def __init__(self, grant: _Optional[str] = ..., call_id: _Optional[str] = ..., run: _Optional[int] = ..., outcome: _Optional[_Union[ReportRequest.Outcome, str]] = ..., result_json: _Optional[str] = ..., result_digest: _Optional[str] = ..., error: _Optional[str] = ..., notes_json: _Optional[str] = ..., stopped_run: _Optional[int] = ...) -> None: ...
 
 class FollowApprovalRequest(_message.Message):
     __slots__ = ("grant", "approval_id", "wait_ms", "preview")

@@ -1,14 +1,17 @@
+import copy
 import json
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from broker import Agent, ToolFailed, current_call
+from broker import Agent, Broker, ToolFailed, current_call
 from broker.core.reasons import Reason, Refusal
 from broker.embedded import InProcess
-from tests.support.fleet import cli, echo, must_not_run, refused
+from tests.support.fleet import POLICY, cli, echo, must_not_run, refused
 
 REFUND = ("issue_refund", {"amount_usd": 15})
 
@@ -127,6 +130,70 @@ def test_a_reconcile_hook_can_say_that_nothing_happened(gate):
     assert gate.call(*REFUND, echo, reconcile=raising(ToolFailed())) == REFUND[1]
 
 
+def test_a_look_from_before_the_tool_stopped_settles_nothing(gate):
+    began, looked = threading.Event(), threading.Event()
+
+    def pay_and_break_off(amount_usd):
+        began.set()
+        looked.wait(60)
+        raise ConnectionError("cut off after sending")
+
+    def look_too_early(amount_usd):
+        looked.set()
+        assert isinstance(first.exception(60), ConnectionError)
+        raise ToolFailed("it was not there when I looked")
+
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(gate.call, *REFUND, pay_and_break_off)
+        began.wait(60)
+        with refused("outcome_unknown"):
+            gate.call(*REFUND, must_not_run, reconcile=look_too_early)
+
+
+def test_a_look_at_one_run_does_not_settle_the_next(gate):
+    def look_while_another_runs_it(amount_usd):
+        with pytest.raises(ConnectionError):
+            gate.call(*REFUND, raising(ConnectionError("cut off after sending")), reconcile=raising(ToolFailed()))
+        raise ToolFailed("it was not there when I looked")
+
+    make_unknown(gate)
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run, reconcile=look_while_another_runs_it)
+
+
+def test_a_hook_is_believed_once_a_silent_tool_has_had_its_time(hub, gate):
+    def go_silent(amount_usd):
+        hub.clock.advance(61)
+        return gate.call(*REFUND, lambda amount_usd: "second run", reconcile=raising(ToolFailed()))
+
+    assert gate.call(*REFUND, go_silent) == "second run"
+
+
+def test_a_leap_of_the_clock_gives_a_silent_tool_its_time_again(tmp_path, monkeypatch):
+    def is_slow(amount_usd):
+        monkeypatch.setattr(time, "time_ns", lambda true=time.time_ns: true() + 90 * 10**9)
+        with refused("outcome_unknown"):
+            gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed("not there yet")))
+        raise ConnectionError
+
+    with Broker.embedded(POLICY, tmp_path) as hub:
+        root = hub.agent("orchestrator").start_task(hub.user("alice", ["support_agent"], "42"), conversation=None)
+        gate = hub.agent("tickets").accept(root.delegate("tickets", goal="Refund").grant)
+        with pytest.raises(ConnectionError):
+            gate.call(*REFUND, is_slow)
+        assert gate.call(*REFUND, echo, reconcile=raising(ToolFailed())) == REFUND[1]  # it has said that it stopped
+
+
+def test_another_agents_hook_leaves_the_outcome_unknown(hub_with):
+    hub = hub_with(agents={"orchestrator": {"tools": ["issue_refund"], "passes": []}})
+    root = hub.start()
+    make_unknown(hub.child(root, "tickets")[1])
+    for hook in (raising(ToolFailed()), lambda amount_usd: "found"):
+        with refused("outcome_unknown") as caught:
+            root.call(*REFUND, must_not_run, reconcile=hook)
+        assert "Do not try again" in caught.value.hint
+
+
 @pytest.mark.parametrize("style", ["sync", "aio"])
 async def test_a_tool_that_times_out_may_still_have_its_effect(hub_with, style):
     hub = hub_with(tools={"issue_refund": {"timeout": "20ms"}})
@@ -164,6 +231,31 @@ def test_a_client_that_lost_the_first_reply_retries_safely(hub):
     assert (job.result(), runs, root.status().remaining[:3]) == ("paid", [15], (19, 29, 199_995))
     kinds = "task_started delegated reserved settled call_authorized call_reported grant_ended"
     assert [record.kind for record in hub.records(root.trace_id)] == kinds.split()
+
+
+class KeepsCopies(InProcess):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.copies = []
+
+    def call(self, method, request, seconds):
+        if method == "Broker.Admit":
+            self.copies.append(copy.deepcopy(request))
+        return super().call(method, request, seconds)
+
+
+@pytest.mark.parametrize("call", [REFUND, ("read_contact", {})], ids=["side effect", "read"])
+def test_a_copy_of_a_request_that_arrives_after_its_run_failed_is_not_charged(hub, gate, call):
+    """As when a broker that hung wakes up, after the client has gone to another."""
+    transport = KeepsCopies(hub.engine, "tickets")
+    for _ in range(2):
+        with pytest.raises(ToolFailed):
+            Agent(transport).accept(gate.grant).call(*call, raising(ToolFailed()))
+    for late in list(transport.copies):
+        with pytest.raises(Refusal, match="id_reused"):
+            transport.call("Broker.Admit", late, 60)
+    assert gate.status().remaining.tool_calls == 28
+    assert gate.call(*call, echo) == call[1]
 
 
 def test_the_record_is_durable_before_the_tool_runs(hub, gate):
