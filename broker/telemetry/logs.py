@@ -137,8 +137,9 @@ class _Lines(logging.Handler):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": visible(without_secrets(_message(record))),
-            **getattr(record, "fields", {}),
         }
+        for name, value in getattr(record, "fields", {}).items():
+            fields[name] = visible(value) if isinstance(value, str) else value
         if record.exc_info and (error := record.exc_info[1]):
             # An unforeseen error may quote anything, such as an argument's value. Its type and place may not.
             fields["error"] = type(error).__qualname__
@@ -152,7 +153,7 @@ class _Lines(logging.Handler):
             return msgspec.json.encode(fields)
         head = "{} {} {}: {}".format(*map(fields.pop, ("time", "level", "logger", "message")))
         stack = "".join(f"\n    {frame}" for frame in fields.pop("stack", ()))
-        return (head + visible("".join(f" {name}={value}" for name, value in fields.items())) + stack).encode()
+        return (head + "".join(f" {name}={value}" for name, value in fields.items()) + stack).encode()
 
     def _write(self) -> None:
         """Straight to the descriptor: a thread that is stuck holding sys.stderr's lock would abort the exit."""
