@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -23,6 +24,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.identity import private_files
 from broker.service import sessions
 from broker.service.runtime import Service
+from broker.service.task_views import TaskViews
 
 Page = Callable[[Any], Awaitable[Response]]
 
@@ -63,7 +65,7 @@ def private_pages(service: Service) -> dict[str, Page]:
         "GET /approvals/{id}": approvals.show,
         "POST /approvals/{id}": approvals.decide,
         "GET /tasks": tasks.search,
-        "GET /tasks/{id}": tasks.show,
+        "GET /tasks/{id}": partial(tasks.show, TaskViews(service)),
         "GET /tasks/{id}/evidence": tasks.evidence,
         "POST /tasks/{id}/review": tasks.review_block,
         "POST /tasks/{id}/revoke": tasks.revoke,

@@ -1,5 +1,7 @@
 """The approval inbox."""
 
+import json
+
 from starlette.responses import Response
 
 from broker.console.visits import SignedIn, status_of
@@ -49,7 +51,19 @@ async def decide(visit: SignedIn) -> Response:
     try:
         if not request.payload:
             raise Refusal(Reason.INVALID_REQUEST, "the form does not say which arguments you saw")
+        if request.args_json:
+            _point_to_a_typo(request.args_json)
         decided = await AdminApi(visit.service).decide_approval(visit.person, request)
     except Refusal as refusal:
         return await show(visit, refusal)
     return visit.redirect(f"/approvals/{decided.id}")
+
+
+def _point_to_a_typo(text: str) -> None:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise Refusal(Reason.INVALID_ARGUMENTS, f"this is not JSON at {where}: {error.msg}") from None
+    except (ValueError, RecursionError):
+        return  # too large or too deep, which the decision says

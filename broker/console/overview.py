@@ -9,7 +9,7 @@ from broker.service.audit import reader
 from broker.service.replays import Replays
 from broker.service.runtime import Service
 
-REFRESH_SECONDS = 10
+REFRESH_SECONDS = 5
 
 
 class Overview:

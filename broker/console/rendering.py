@@ -34,7 +34,8 @@ def reveal(text: str) -> Markup:
     The highlight tells a real invisible character from text that spells one. Long blanks are shown as a count, so that
     they cannot push the rest out of sight.
     """
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for match in _WORTH_A_LOOK.finditer(text):
         shown = visible(match[0]) if len(match[0]) == 1 else f"{len(match[0])} blank characters"
         if shown != match[0]:
@@ -63,6 +64,8 @@ def oddities(value: Any) -> list[str]:
     found = []
     if any(visible(line) != line for text in texts for line in re.split(r"\r?\n|\t", text)):
         found.append("It holds invisible or direction-changing characters. Each is spelled out and highlighted.")
+    if any(unicodedata.bidirectional(char) in ("R", "AL", "AN") for text in texts for char in set(text)):
+        found.append("It holds right-to-left text, so digits and signs near it may be drawn in another order.")
     words = (word for text in texts for word in _WORD.findall(text) if not word.isascii())
     if mixed := next(filter(_mixes_alphabets, words), None):
         found.append(f"A word mixes alphabets that look alike: {mixed[:80]!a}")
@@ -128,6 +131,7 @@ templates.filters |= {
     "shortest_first": shortest_first,
     "from_json": json.loads,
     "number": "{:,}".format,
+    "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
     "segment": lambda text: quote(text, safe=""),
     "tone": lambda state: _TONE_OF.get(state, "bad"),
     "words": lambda code: code.replace("_", " "),

@@ -19,7 +19,7 @@ MAX_DESTINATION_CHARS = 1000
 class SignIn:
     def __init__(self, service: Service) -> None:
         settings = service.workspace.config.console.oidc
-        self._provider = settings and oidc.Provider(service, settings)
+        self._provider = oidc.Provider(service, settings) if settings else None
 
     async def choices(self, visit: Visit, problem: Refusal | None = None, status: int = 200) -> Response:
         return await visit.page(

@@ -1,22 +1,20 @@
 """Searching for tasks and records, and the page of one task."""
 
-import asyncio
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from broker.audit.client import Audit
-from broker.audit.events import Event, Filter
-from broker.audit.replay import replay
-from broker.audit.tree import Hop, build_tree
+from broker.audit.events import Filter
+from broker.audit.tree import Hop
 from broker.console import searches
 from broker.console.visits import SignedIn
 from broker.core.reasons import Reason, Refusal
-from broker.core.records import SYSTEM, Kind
-from broker.service import blocks
+from broker.core.records import Kind
+from broker.service import blocks, task_views
 from broker.service.admin import AdminApi
 from broker.service.audit import reader
 from broker.v1 import admin_pb2
@@ -24,14 +22,10 @@ from broker.v1 import admin_pb2
 TASKS_A_PAGE = 25
 RECORDS_A_PAGE = 100
 EVENTS_A_PAGE = 250
+STEPS_A_HOP = 25
+REFRESH_SECONDS = 2
 # Also at the head of a grant's, a call's or an approval's ID, and inside a traceparent.
 _TRACE_ID = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:[-.].*)?")
-
-
-class Row(NamedTuple):
-    start: Event
-    kinds: dict[str, int]
-    match: Event | None  # the newest record that the search found, unless it was for the start
 
 
 async def search(visit: SignedIn) -> Response:
@@ -39,15 +33,11 @@ async def search(visit: SignedIn) -> Response:
         if match := _TRACE_ID.fullmatch(pasted):
             return visit.redirect(f"/tasks/{match[1]}")
         raise Refusal(Reason.INVALID_REQUEST, "a trace ID is 32 hexadecimal digits")
-    audit, wanted = reader(visit.service, visit.person), searches.filter_of(visit.query, visit.service.store.clock())
+    wanted = searches.filter_of(visit.query, visit.service.store.clock())
     if replace(wanted, tenant="", user="", since=0, until=0) == Filter():
         wanted.kind = Kind.TASK_STARTED
-    page = await audit.search(wanted, cursor=_cursor(visit), limit=TASKS_A_PAGE)
-    matches: dict[str, Event] = {}
-    for event in page.events:
-        matches.setdefault(event.trace_id, event)
-    rows = [await _row(audit, event) for event in matches.values() if event.trace_id != SYSTEM]
-    return await visit.page("tasks", rows=rows, **_form(visit, page.cursor if page.more else None))
+    rows, cursor = await task_views.search(visit.service, visit.person, wanted, _cursor(visit), TASKS_A_PAGE)
+    return await visit.page("tasks", rows=rows, **_form(visit, cursor))
 
 
 async def records(visit: SignedIn) -> Response:
@@ -56,26 +46,32 @@ async def records(visit: SignedIn) -> Response:
     return await visit.page("records", events=page.events, **_form(visit, page.cursor if page.more else None))
 
 
-async def show(visit: SignedIn) -> Response:
-    trace = await reader(visit.service, visit.person).trace(visit.path["id"])
-    tree, replayed = await asyncio.to_thread(lambda: (build_tree(trace), replay(trace)))
-    first = searches.whole_number(visit.query.get("at", "0"), "`at`") // EVENTS_A_PAGE * EVENTS_A_PAGE
-    hops = list(tree.hops())
+async def show(views: task_views.TaskViews, visit: SignedIn) -> Response:
+    at = searches.whole_number(visit.query.get("at", "0"), "`at`")
+    tree, replayed = await views.open(visit.person, visit.path["id"])
     start = tree.root.started_at
     end = tree.root.ended_at or visit.service.store.clock()
-    return await visit.page(
+
+    def percent(time: int) -> float:
+        return round(min(100, max(0, 100 * (time - start) / max(1, end - start))), 2)
+
+    response = await visit.page(
         "task",
         tree=tree,
-        hops=hops,
+        hops=list(tree.hops()),
         replayed=replayed,
         marks={seq: mark for (_, seq), mark in blocks.standing_marks(tree.events).items()},
-        first=first,
+        first=min(at, len(tree.events) - 1) // EVENTS_A_PAGE * EVENTS_A_PAGE,
         page_size=EVENTS_A_PAGE,
         end=end,
-        percent=lambda at: f"{min(100, max(0, 100 * (at - start) / max(1, end - start))):.2f}%",
-        happenings=_happenings,
+        percent=percent,
+        dots=lambda hop: _dots(hop, percent),
+        steps=_steps,
         losses=_losses,
     )
+    if replayed is None:
+        response.headers["refresh"] = str(REFRESH_SECONDS)
+    return response
 
 
 async def evidence(visit: SignedIn) -> Response:
@@ -97,14 +93,6 @@ async def revoke(visit: SignedIn) -> Response:
     return visit.redirect(f"/tasks/{visit.path['id']}")
 
 
-async def _row(audit: Audit, match: Event) -> Row:
-    task = Filter(trace_id=match.trace_id)
-    kinds = await audit.count(task, "kind")
-    if match.kind == Kind.TASK_STARTED:
-        return Row(match, kinds, None)
-    return Row((await audit.search(task, limit=1, oldest_first=True)).events[0], kinds, match)
-
-
 def _cursor(visit: SignedIn) -> int:
     return searches.whole_number(visit.query.get("cursor", "0"), "the cursor")
 
@@ -121,10 +109,26 @@ def _form(visit: SignedIn, cursor: int | None) -> dict[str, Any]:
     }
 
 
-def _happenings(hop: Hop) -> list[tuple[str, Any]]:
-    kinds = {"call": hop.calls, "approval": hop.approvals, "refusal": hop.refusals, "claim": hop.claims}
-    found: list[tuple[str, Any]] = [(kind, item) for kind, items in kinds.items() for item in items]  # type: ignore[attr-defined]
-    return sorted(found, key=lambda pair: pair[1].seq)
+def _happenings(hop: Hop) -> dict[str, Sequence[Any]]:
+    """What an auditor most needs to see comes first."""
+    return {"refusal": hop.refusals, "approval": hop.approvals, "claim": hop.claims, "call": hop.calls}
+
+
+def _steps(hop: Hop) -> tuple[list[tuple[str, Any]], int]:
+    """Those to list, in order, and how many are left out. No number of calls pushes a refusal off the list."""
+    kinds = _happenings(hop)
+    listed = [(kind, item) for kind, items in kinds.items() for item in items[:STEPS_A_HOP]][:STEPS_A_HOP]
+    return sorted(listed, key=lambda pair: pair[1].seq), sum(map(len, kinds.values())) - len(listed)
+
+
+def _dots(hop: Hop, percent: Callable[[int], float]) -> list[tuple[str, Any]]:
+    """One of each kind for each hundredth of the timeline, as more would overlap. Refusals are drawn last, on top."""
+    return [
+        (kind, item)
+        for kind, items in reversed(_happenings(hop).items())
+        if kind != "claim"
+        for item in {int(percent(at)): item for at, item in {item.at: item for item in items}.items()}.values()
+    ]
 
 
 def _losses(hop: Hop) -> dict[str, list[str]]:

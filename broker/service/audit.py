@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from broker import wire
 from broker.audit import proofs
 from broker.audit.client import Audit
+from broker.audit.events import Filter
 from broker.audit.merkle import TiledTree
 from broker.core.authority import StoredPermissions
 from broker.core.people import require_duty, tenant_scope
@@ -23,6 +25,8 @@ from broker.service.runtime import MAX_WAIT_MS, Service
 from broker.store.log import LAST_POSITION, TOPICS, Log
 from broker.text import snake_case
 from broker.v1 import audit_pb2 as pb
+
+T = TypeVar("T")
 
 USUAL_PAGE, LONGEST_PAGE = 100, 1000
 
@@ -112,6 +116,12 @@ class AuditApi:
             raise Refusal(Reason.FORBIDDEN, "a rewrite holds up every tenant, so it needs an operator of all tenants")
         subject = wire.name(request.person, "person")
         return await erase_person(self._service, wire.name(tenant, "tenant"), subject, person.id, request.rewrite)
+
+    async def read_matching(self, person: Person, wanted: Filter, work: Callable[[Log, dict[str, Any]], T]) -> T:
+        """No RPC. For a search of several steps: `work` gets the filter's terms, held to the person's tenant."""
+        terms = self._wanted(person, pb.Filter(**msgspec.structs.asdict(wanted)))
+        await self._catch_up()
+        return await self._sealer.read(lambda log: work(log, terms))
 
     def _scope(self, person: Person) -> str | None:
         return tenant_scope(self._service.policy, person, "auditor")

@@ -10,22 +10,25 @@ from broker.core.ledger import Ledger
 from broker.core.people import require_duty
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
-from broker.core.records import Kind
-from broker.service.audit import reader
+from broker.core.records import Kind, decode_record
+from broker.service.audit import AuditApi
 from broker.service.runtime import Service
+from broker.v1 import audit_pb2 as pb
 
 FALSE_BLOCK, RIGHT_BLOCK = "false_block", "right_block"
 MAX_NOTE_CHARS = 2000
+MAX_SEQ = 2**31 - 1
 
 
 async def review(service: Service, person: Person, trace_id: str, seq: int, verdict: str, note: str) -> None:
     """A mark is a record in the task. It changes no decision."""
-    entries = (await reader(service, person).trace(trace_id)).entries
-    if not 0 <= seq < len(entries) or entries[seq].record.kind != Kind.REFUSED:
+    request = pb.TraceRequest(trace_id=trace_id, first=min(seq, MAX_SEQ))
+    found = (await AuditApi(service).get_trace(person, request)).records
+    if not found or (refusal := decode_record(found[0].body)).kind != Kind.REFUSED or refusal.seq != seq:
         raise Refusal(Reason.NOT_FOUND, "that record is not a refusal")
     if verdict not in (FALSE_BLOCK, RIGHT_BLOCK):
         raise Refusal(Reason.INVALID_REQUEST, "say whether the block was right or false")
-    refusal, note = entries[seq].record, wire.text(note, "note", MAX_NOTE_CHARS)
+    note = wire.text(note, "note", MAX_NOTE_CHARS)
     facts = {"refusal": seq, "refused_at": refusal.at, "verdict": verdict, "reason": refusal.facts["reason"]}
 
     def mark(ledger: Ledger, authority: Authority) -> None:

@@ -15,11 +15,12 @@ from broker.audit.events import Filter
 from broker.audit.replay import replay
 from broker.core.people import tenant_scope
 from broker.core.principals import Person
+from broker.core.reasons import Refusal
 from broker.core.records import Kind
 from broker.service.audit import reader
 from broker.service.runtime import Service
 
-PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 0.5
 COMMIT_LAG_MS = 10_000  # a record is stamped before it is committed, perhaps by another machine's clock
 PAGE = 500
 ACTIONS = (Kind.TASK_STARTED, Kind.DELEGATED, Kind.CALL_AUTHORIZED, Kind.REMOTE_MESSAGE)
@@ -38,6 +39,7 @@ class Replayed(msgspec.Struct):
     since: int  # every action between these two times has been replayed
     until: int
     complete: bool
+    fault: str  # why the last try stopped short
 
 
 @dataclass
@@ -47,6 +49,7 @@ class _Progress:
     unsafe: dict[str, list[Unsafe]] = field(default_factory=dict)
     unsure_at: dict[str, int] = field(default_factory=dict)
     work: asyncio.Task[None] | None = None
+    fault: str = ""
 
 
 class Replays:
@@ -55,19 +58,20 @@ class Replays:
         self._by_tenant: dict[str | None, _Progress] = {}
 
     async def since(self, person: Person, since: int) -> Replayed:
-        """Waits a moment for the replay, and then says what it has so far."""
+        """Waits a moment for a replay that it starts, and then says what it has so far."""
         service, now = self._service, self._service.store.clock() + 1
         progress = self._by_tenant.setdefault(tenant_scope(service.policy, person, "auditor"), _Progress(now, now))
         if progress.work is None or progress.work.done():
             progress.work = service.spawn(_extend(reader(service, person), progress, since, now))
-        await asyncio.wait([progress.work], timeout=PATIENCE_SECONDS)
+            await asyncio.wait([progress.work], timeout=PATIENCE_SECONDS)
         unsafe = [each for found in progress.unsafe.values() for each in found if each.at >= since]
         return Replayed(
             sorted(unsafe, key=lambda each: -each.at),
             sum(at >= since for at in progress.unsure_at.values()),
             max(since, progress.since),
             progress.until,
-            complete=progress.since <= since and progress.until >= now - COMMIT_LAG_MS,
+            complete=progress.since <= since and progress.until >= now - COMMIT_LAG_MS and not progress.fault,
+            fault=progress.fault,
         )
 
 
@@ -90,11 +94,15 @@ async def _extend(audit: Audit, progress: _Progress, since: int, now: int) -> No
                     progress.since = min(progress.since, event.at + COMMIT_LAG_MS)
             cursor, more = page.cursor, page.more
 
-    await cover(Filter(since=progress.until - COMMIT_LAG_MS), going_back=False)
-    progress.until = now
-    if since < progress.since:
-        await cover(Filter(since=since, until=progress.since), going_back=True)
-        progress.since = since
+    try:
+        await cover(Filter(since=progress.until - COMMIT_LAG_MS), going_back=False)
+        progress.until = now
+        if since < progress.since:
+            await cover(Filter(since=since, until=progress.since), going_back=True)
+            progress.since = since
+        progress.fault = ""
+    except Refusal as refusal:
+        progress.fault = refusal.detail
 
 
 async def _replay(audit: Audit, progress: _Progress, trace_id: str) -> None:

@@ -23,14 +23,14 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 
 
 class Site(Embedded):
-    def __init__(self, folder, policy=None, store=None, **config):
+    def __init__(self, folder, policy=None, store=None, listener="console", **config):
         folder.mkdir(exist_ok=True)
         policy = policy or policy_with(limits={"task_rate": "1000/m"})
         Workspace.create(folder / "state", write_policy(folder / "policy.yaml", policy), Config(**config))
         super().__init__(folder, policy, store=store)
         self.service, self._listening = self.engine.service, AsyncExitStack()
         self.address = self.run(
-            self._listening.enter_async_context(web.listening(self.service, "127.0.0.1:0", "console"))
+            self._listening.enter_async_context(web.listening(self.service, "127.0.0.1:0", listener))
         )
         self.url = f"http://{self.address}/console"
 
