@@ -30,6 +30,10 @@ _LINK_START = re.compile(
                             \.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
     re.IGNORECASE | re.VERBOSE,
 )
+# Every word in which a link starts has one of these marks, and they are far quicker to look for.
+_LINK_MARK = re.compile(
+    r"[.:/](?: (?<=\.)[\w-] | (?<=www\.) | (?<=[pso]:) | (?<=[:/])[/\\] )", re.IGNORECASE | re.VERBOSE
+)
 _LINK_TEXT = re.compile(r"[^\s<>\"]*")
 
 
@@ -53,8 +57,8 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
     furthest = Reach.TRUSTED
-    for word in {word for text in _texts(value) for word in text.split()}:
-        for link in () if word.isalnum() else _links(word):
+    for word in set(_marked_words(" ".join(_texts(value)))):
+        for link in _links(word):
             furthest = max(furthest, _reach("url", link, trusted, named))
             if furthest is Reach.OTHER:
                 return furthest
@@ -102,12 +106,22 @@ def _links(text: str) -> Iterator[str]:
             yield link
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from value
-        yield from _texts(list(value.values()))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item)
+def _marked_words(text: str) -> Iterator[str]:
+    end = 0
+    while mark := _LINK_MARK.search(text, end):
+        start = text.rfind(" ", end, mark.start()) + 1
+        end = space if (space := text.find(" ", mark.start())) >= 0 else len(text)
+        yield from filter(_LINK_MARK.search, text[start:end].split())
+
+
+def _texts(value: Any) -> list[str]:
+    texts, found = [], [value]
+    for item in found:  # which grows as it is read
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, dict):
+            texts += item
+            found += item.values()
+        elif isinstance(item, list):
+            found += item
+    return texts

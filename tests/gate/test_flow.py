@@ -203,6 +203,12 @@ def test_destinations(kind, to, expected):
         "visit secret.outside.com.",
         "[a](mailto:eve@outside.test?body=secret)",
         {"deep": ["https://outside.example"]},
+        {"https://outside.example": 1},
+        ["docs.acme.example/a", "b\nhttp:outside\tc"],
+        "a.b c.d\u2003WWW.",
+        "mailto:eve",
+        "x:\\/outside",
+        "10.1.2.3:80",
     ],
 )
 def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
