@@ -80,9 +80,9 @@ def delegate(
         raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no budget; send an empty one for all that is left")
     content = handoffs.parse(callee, request.goal, request.constraints, request.input)
     # 4. Room in the task.
-    if parent.open_children >= limits.max_fan_out:
+    if len(parent.open_children) >= limits.max_fan_out:
         endings.expire(chain)
-        if parent.open_children >= limits.max_fan_out:
+        if len(parent.open_children) >= limits.max_fan_out:
             raise Refusal(
                 Reason.FAN_OUT_EXCEEDED, f"max_fan_out is {limits.max_fan_out}", hint="Wait for a job to end."
             )
@@ -118,7 +118,7 @@ def delegate(
         breaker_generation=breaker.enter(chain, callee.name, time_ms),
         timeout_is_its_own=time_ms == allowed_ms,
     )
-    parent.open_children += 1
+    parent.open_children.append(child_id.rpartition(".")[2])
     chain.task.delegations += 1
     authority.save(ledger, permissions)
     ledger.put(parent)

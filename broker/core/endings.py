@@ -120,9 +120,12 @@ def expire(chain: Chain) -> None:
 
 
 def open_below(chain: Chain) -> list[Grant]:
-    if not chain.grant.open_children:
-        return []
-    return [grant for grant in chain.ledger.scan(Grant, chain.grant.id + ".") if grant.open]
+    """In the order of their IDs. Those that have ended are never read: a standing task may have very many."""
+    below = []
+    for level in sorted(chain.grant.open_children):
+        child = chain.below(chain.ledger.need(Grant, f"{chain.grant.id}.{level}"))
+        below += [child.grant, *open_below(child)]
+    return below
 
 
 def _close(
@@ -146,7 +149,7 @@ def _close(
     chain.record(Kind.GRANT_ENDED, facts, text)
     if len(chain.grants) > 1:
         parent = chain.grants[-2]
-        parent.open_children -= 1
+        parent.open_children.remove(grant.id.rpartition(".")[2])
         chain.ledger.put(parent)
         breaker.report(chain, grant.agent, grant.breaker_generation, failed)
 

@@ -2,7 +2,9 @@ import pytest
 
 from broker.core import labels
 from broker.core.reasons import Refusal
+from broker.core.state import Grant
 from broker.service.standing import Caller, as_caller
+from tests.support.fleet import refused
 
 
 def join(hub, token, add=()):
@@ -39,3 +41,22 @@ def test_a_revoked_task_is_not_replaced_before_its_time(hub):
         join(hub, alice)
     hub.clock.advance(30 * 60)
     assert join(hub, alice)[0] != first
+
+
+def test_ending_a_task_reads_none_of_its_finished_jobs(hub, monkeypatch):
+    root = hub.start()
+    for number in range(5):
+        root.delegate("search", goal=f"Find {number}").cancel()
+    still_open = root.delegate("search", goal="Find more")
+    keys, backend = [], hub.engine.service.store.backend
+
+    def read_range(*bounds, read=backend.read_range):
+        rows = read(*bounds)
+        keys.extend(key for key, _ in rows)
+        return rows
+
+    monkeypatch.setattr(backend, "read_range", read_range)
+    root.finish(None)
+    assert not [key for key in keys if key.startswith(Grant.kind)]
+    with refused("grant_ended"):
+        hub.agent("search").accept(still_open.grant)
