@@ -5,13 +5,16 @@ authenticate every request and, for these turns, speak plain HTTP. The broker is
 workload's token and a user's, a standing task, an approved card, a price against the budget, the flow rules, ownership
 of the IDs, and two synced commits a request. Every message is new, and every answer is checked to be its echo.
 
-The rest is the broker alone, with TLS: each binding, a stream of 12 events, a text of 1 MB, and 500 streams held open
-together. Memory is the highest that each process ever held (Linux only).
+The rest is the broker alone, with TLS: each binding, a stream of 12 events, `gate.delegate` with its result, 1 MB each
+of random words, of a table and of a file, and, in a new process, 500 streams held open together. Memory is
+the highest that each process ever held (Linux only).
 """
 
 import asyncio
+import base64
 import itertools
 import os
+import random
 import socket
 import ssl
 import statistics
@@ -32,9 +35,11 @@ from a2a.types import Message, Part, Role, SendMessageRequest, a2a_pb2_grpc
 from benchmarks import harness
 from benchmarks.peers import WORKERS, peer_python
 from benchmarks.rpc import per_second
+from broker import aio
 from broker.cli.session import session
 from broker.config import Listen, Tls
 from broker.eventloop import new_event_loop
+from broker.identity.layout import CA
 from broker.protocol import extension
 
 LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")
@@ -43,7 +48,6 @@ _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "B
 CONCURRENT = 32
 OPEN_STREAMS = 500
 TEXT = "Find a flight from Oslo to Lisbon on Friday"
-MEGABYTE = (TEXT + ". ") * (1_000_000 // (len(TEXT) + 2))
 
 _ids = (f"message-{number}" for number in itertools.count())
 Send = Callable[..., Awaitable[None]]
@@ -54,7 +58,8 @@ class Target(NamedTuple):
     headers: dict[str, str]
     pid: int
     grpc: str = ""
-    ca: Path | None = None
+    mtls: str = ""
+    credentials: Path | None = None
 
 
 def run(quick: bool) -> dict:
@@ -70,7 +75,8 @@ def run(quick: bool) -> dict:
             figures |= {"resident_mb": _peak_mb(ours.pid), "litellm_resident_mb": _peak_mb(theirs.pid)}
         with _broker(Path(folder, "tls"), echo["http"], tls=True) as ours:
             figures["with_tls"] = runner.run(_alone(ours, 1 if quick else 3))
-            figures["with_tls"]["resident_mb"] = _peak_mb(ours.pid)
+        with _broker(Path(folder, "streams"), echo["http"], tls=True) as ours:
+            figures["with_tls"]["open_streams"] = runner.run(_open_streams(ours))
     return figures
 
 
@@ -81,7 +87,7 @@ def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
     policy["agents"]["echo"] = {"remote": remote | {"credential": {"bearer_file": "echo.token"}}, "skills": ["echo"]}
     policy["agents"]["orchestrator"]["delegates_to"].append("echo")
     policy["roles"]["employee"]["agents"].append("echo")
-    listen = Listen(mtls=None, tokens="127.0.0.1:0", http="127.0.0.1:0")
+    listen = Listen(mtls="127.0.0.1:0" if tls else None, tokens="127.0.0.1:0", http="127.0.0.1:0")
     workspace = harness.make_workspace(folder, policy, listen=listen, tls=Tls(enabled=tls))
     workspace.path("echo.token").write_text("the echo agent's token")
     with session(workspace.folder) as admin:
@@ -92,7 +98,9 @@ def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
     }
     with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (pid, bound):
         url = f"{'https' if tls else 'http'}://{bound['http']}/agents/echo"
-        yield Target(url, headers, pid, bound["tokens"], workspace.ca_path if tls else None)
+        yield Target(
+            url, headers, pid, bound["tokens"], bound.get("mtls", ""), workspace.enroll("orchestrator") if tls else None
+        )
 
 
 @contextmanager
@@ -124,17 +132,17 @@ def _litellm(python: Path, folder: Path, echo_url: str) -> Iterator[Target]:
 
 
 def _client(target: Target) -> aiohttp.ClientSession:
-    trust = ssl.create_default_context(cafile=target.ca) if target.ca else True
+    trust = ssl.create_default_context(cafile=target.credentials / CA) if target.credentials else True
     headers = {**target.headers, "Content-Type": "application/json"}
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=trust), headers=headers)
 
 
-def _sender(http: aiohttp.ClientSession, url: str, method: str, text: str = TEXT) -> Send:
+def _sender(http: aiohttp.ClientSession, url: str, method: str, part: dict | None = None) -> Send:
     """`method` is a JSON-RPC method of either version, or the path of an HTTP+JSON one."""
-    is_old, is_rest, echo = method == "message/send", method.startswith("/"), text[-100:].encode()
-    message = {"role": "ROLE_USER", "parts": [{"text": text}]}
+    is_old, is_rest, part = method == "message/send", method.startswith("/"), part or {"text": TEXT}
+    message, echo = {"role": "ROLE_USER", "parts": [part]}, msgspec.json.encode(*part.values())[-100:]
     if is_old:
-        message = {"kind": "message", "role": "user", "parts": [{"kind": "text", "text": text}]}
+        message = {"kind": "message", "role": "user", "parts": [{"kind": "text", **part}]}
     headers = {"A2A-Version": "0.3" if is_old else "1.0"}
 
     async def send(_: object = None) -> None:
@@ -179,8 +187,12 @@ async def _compare(ours: Target, theirs: Target, rounds: int) -> dict:
 
 
 async def _alone(ours: Target, seconds: float) -> dict:
-    trust = grpc.ssl_channel_credentials(ours.ca and ours.ca.read_bytes())
-    async with _client(ours) as http, grpc.aio.secure_channel(ours.grpc, trust) as channel:
+    trust = grpc.ssl_channel_credentials((ours.credentials / CA).read_bytes())
+    async with (
+        _client(ours) as http,
+        grpc.aio.secure_channel(ours.grpc, trust) as channel,
+        aio.Agent.connect(ours.mtls, credentials=ours.credentials) as agent,
+    ):
         stub, metadata = a2a_pb2_grpc.A2AServiceStub(channel), [(k.lower(), v) for k, v in ours.headers.items()]
 
         async def over_grpc(_: object = None) -> None:
@@ -189,29 +201,67 @@ async def _alone(ours: Target, seconds: float) -> dict:
             if answer.task.artifacts[0].parts[0].text != TEXT:
                 raise RuntimeError(f"gRPC answered {answer}")
 
+        async def from_a_gate(_: object = None) -> None:
+            if (result := await (await root.delegate("echo", goal=TEXT, id=next(_ids))).result(60)) != TEXT:
+                raise RuntimeError(f"the job gave {result!r}")
+
+        root = await agent.start_task(ours.headers[extension.USER_HEADER], request=TEXT, conversation=None)
         senders = {
             "jsonrpc": _sender(http, ours.url, "SendMessage"),
             "jsonrpc_0_3": _sender(http, ours.url, "message/send"),
             "http_json": _sender(http, ours.url, "/message:send"),
             "grpc": over_grpc,
             "stream_of_12_events": _sender(http, ours.url, "SendStreamingMessage"),
+            "gate_delegate": from_a_gate,
         }
         await _turn(senders["jsonrpc"], 0.5)
         figures: dict = {}
         for name, send in senders.items():
             figures[name] = {key: round(value, 2) for key, value in (await _turn(send, seconds)).items()}
-        figures["one_megabyte_ms"] = round(await _median_ms(_sender(http, ours.url, "SendMessage", MEGABYTE)), 1)
-        hold, started = _sender(http, ours.url, "SendStreamingMessage", "hold"), time.perf_counter()
-        held = asyncio.gather(*(hold() for _ in range(OPEN_STREAMS)))
-        await asyncio.sleep(3)
-        beside = await _median_ms(senders["jsonrpc"])
-        await held
-        figures["open_streams"] = {
-            "count": OPEN_STREAMS,
-            "seconds_for_a_hold_of_5": round(time.perf_counter() - started, 2),
-            "median_ms_of_a_send_meanwhile": round(beside, 2),
+        figures["one_megabyte_ms"] = {
+            name: round(await _median_ms(_sender(http, ours.url, "SendMessage", part)), 1)
+            for name, part in _megabytes().items()
         }
-    return figures
+    return figures | {"resident_mb": _peak_mb(ours.pid)}
+
+
+def _megabytes() -> dict[str, dict]:
+    chance = random.Random(1)
+    words = [
+        chance.randbytes(chance.randint(1, 4)).hex() + chance.choice(["", "", "", ",", "."]) for _ in range(157_000)
+    ]
+    table = [{"id": row, "name": words[row], "price": row / 4, "tags": words[row : row + 2]} for row in range(14_400)]
+    file = base64.b64encode(chance.randbytes(750_000)).decode()
+    return {"text": {"text": " ".join(words)}, "data": {"data": {"rows": table}}, "file": {"raw": file}}
+
+
+async def _open_streams(ours: Target) -> dict:
+    async with _client(ours) as http:
+
+        async def hold() -> aiohttp.ClientResponse:
+            message = {"messageId": next(_ids), "role": "ROLE_USER", "parts": [{"text": "hold"}]}
+            response = await http.post(
+                f"{ours.url}/message:stream", json={"message": message}, headers={"A2A-Version": "1.0"}
+            )
+            if b"TASK_STATE_WORKING" not in (first := await response.content.readline()):
+                raise RuntimeError(f"a stream began with {first!r}")
+            return response
+
+        started = time.perf_counter()
+        streams = await asyncio.gather(*(hold() for _ in range(OPEN_STREAMS)))
+        opened = time.perf_counter()
+        meanwhile_ms = await _median_ms(_sender(http, ours.url, "SendMessage"), 3)
+        still_open, released = sum(not stream.content.is_eof() for stream in streams), time.perf_counter()
+        await _sender(http, ours.url, "SendMessage", {"text": "release"})()
+        completed = sum([b"TASK_STATE_COMPLETED" in await stream.read() for stream in streams])
+    return {
+        "open_together": still_open,
+        "completed": completed,
+        "seconds_to_open": round(opened - started, 2),
+        "seconds_to_finish": round(time.perf_counter() - released, 2),
+        "median_ms_of_a_send_meanwhile": round(meanwhile_ms, 2),
+        "resident_mb": _peak_mb(ours.pid),
+    }
 
 
 def _peak_mb(pid: int) -> float | None:

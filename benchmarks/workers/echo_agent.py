@@ -1,4 +1,7 @@
-"""An A2A agent that answers every message with a completed task holding the same parts. "hold" keeps a stream open."""
+"""An A2A agent that answers every message with a completed task holding the same parts.
+
+A stream that says "hold" stays open until a message says "release".
+"""
 
 import asyncio
 import json
@@ -22,7 +25,7 @@ CARD = {
 }
 DONE, WORKING = {"state": "TASK_STATE_COMPLETED"}, {"state": "TASK_STATE_WORKING"}
 CHUNKS = 10
-HOLD_SECONDS = 5
+released = asyncio.Event()
 
 
 async def app(scope, receive, send) -> None:
@@ -46,6 +49,8 @@ async def app(scope, receive, send) -> None:
     request = msgspec.json.decode(b"".join(chunk["body"] for chunk in chunks))
     artifact = {"artifactId": "echo", "parts": request["params"]["message"]["parts"]}
     task = {"id": os.urandom(16).hex(), "contextId": os.urandom(16).hex()}
+    if artifact["parts"][0].get("text") == "release":
+        released.set()
     if request["method"] == "SendMessage":
         result = {"task": {**task, "status": DONE, "artifacts": [artifact]}}
         return await answer({"jsonrpc": "2.0", "id": request["id"], "result": result})
@@ -53,7 +58,7 @@ async def app(scope, receive, send) -> None:
     await start(b"text/event-stream")
     await event({"task": {**task, "status": WORKING}})
     if artifact["parts"][0]["text"] == "hold":
-        await asyncio.sleep(HOLD_SECONDS)
+        await released.wait()
     for index in range(CHUNKS):
         await event({"artifactUpdate": {**ids, "artifact": artifact, "append": index > 0}})
     return await event({"statusUpdate": {**ids, "status": DONE}}, last=True)

@@ -6,16 +6,22 @@ import ssl
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
+import grpc
 import pytest
+from a2a.types import Task
 from aiohttp import web
 from aiohttp.abc import AbstractResolver
 
+from broker.cards.reading import Endpoint
 from broker.core.policy import Secret
 from broker.core.remote import Credential, Egress, OAuthClient
 from broker.identity import pem
 from broker.identity.authority import new_key
+from broker.outbound.grpc_peer import GrpcPeer
 from broker.outbound.guard import Blocked, OutboundError, check_address
 from broker.outbound.http import GuardedClient, read_events
+from broker.outbound.peers import Exchange
+from broker.protocol import messages, protobuf
 from broker.workspace import Workspace
 
 LOOPBACK = Egress(allow_loopback=True)
@@ -55,7 +61,7 @@ class NoNames(ToLoopback):
 
 @pytest.fixture(autouse=True)
 def no_proxy_settings(monkeypatch):
-    for name in ("https_proxy", "all_proxy", "no_proxy"):
+    for name in ("https_proxy", "all_proxy", "no_proxy", "no_grpc_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
 
@@ -235,7 +241,9 @@ async def test_oauth_tokens_are_cached_and_renewed_when_turned_away(client, monk
         assert len(grants) == 2
 
 
-async def test_a_company_proxy_is_used_and_the_target_is_still_checked(client, pki, monkeypatch):
+@asynccontextmanager
+async def company_proxy(monkeypatch, port):
+    """It tunnels to this port of loopback, whatever it is asked for. Gives the list of what it was asked for."""
     tunnels = []
 
     async def copy(reader, writer):
@@ -250,12 +258,57 @@ async def test_a_company_proxy_is_used_and_the_target_is_still_checked(client, p
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
-    async with serving(hello, pki[2]) as port:
-        proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
-        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+    proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+    yield tunnels
+    proxy.close()
+
+
+async def test_a_company_proxy_is_used_and_the_target_is_still_checked(client, pki, monkeypatch):
+    async with serving(hello, pki[2]) as port, company_proxy(monkeypatch, port) as tunnels:
         url, egress = f"https://vendor.test:{port}/", Egress(ca_file=pki[1])
         assert await client(egress, resolver=NoNames()).fetch(url, 100) == b"hello"
         with pytest.raises(OutboundError, match="loopback address"):
             await client(egress).fetch(url, 100)
-        proxy.close()
     assert tunnels == [f"vendor.test:{port}"]
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+async def test_a_company_ca_bundle_is_trusted(client, pki, monkeypatch, variable):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv(variable, pki[1])
+    async with serving(hello, pki[2]) as port:
+        assert await client().fetch(f"https://vendor.test:{port}/", 100) == b"hello"
+
+
+async def test_grpc_takes_the_same_credentials_authorities_and_proxy(client, pki, monkeypatch):
+    folder, ca_file, _ = pki
+    monkeypatch.setenv("VENDOR_TOKEN", "s3cret")
+
+    async def get_task(request, context):
+        [name] = context.auth_context()["peer_spiffe_id"]
+        return Task(id=name, context_id=dict(context.invocation_metadata())["authorization"]).SerializeToString()
+
+    async def ask(egress, host="vendor.test", **options):
+        credential = Credential(Secret(env="VENDOR_TOKEN"), certificate_file="client.pem")
+        peer = GrpcPeer(client(egress, credential, folder=folder, **options), Endpoint(f"{host}:{port}", "GRPC", "1.0"))
+        try:
+            return await peer.call(Exchange(messages.GET, {"id": "t"}, 30))
+        except OutboundError as error:
+            return "sent" if error.sent else "not sent"
+        finally:
+            await peer.close()
+
+    methods = {messages.GET: grpc.unary_unary_rpc_method_handler(get_task)}
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(protobuf.SERVICE, methods)])
+    ours, authorities = (folder / "server.pem").read_bytes(), (folder / ca_file).read_bytes()
+    port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(ours, ours)], authorities, True))
+    await server.start()
+    seen = {"id": "spiffe://broker.local/agent/us", "contextId": "Bearer s3cret"}
+    assert await ask(Egress(allow_loopback=True, ca_file=ca_file)) == seen
+    assert await ask(Egress(allow_loopback=True, ca_file=ca_file), "other.test") == "not sent"
+    assert await ask(LOOPBACK) == await ask(Egress(ca_file=ca_file)) == "not sent"
+    async with company_proxy(monkeypatch, port) as tunnels:
+        assert await ask(Egress(ca_file=ca_file), resolver=NoNames()) == seen
+    assert tunnels == [f"vendor.test:{port}"]
+    await server.stop(0)
