@@ -47,8 +47,12 @@ def require_agent(ledger: Ledger, tenant: str, agent: str) -> None:
         raise Refusal(Reason.AGENT_NOT_ALLOWED, f"an operator has disabled {agent}", cause="disabled")
 
 
+def covers(ledger: Ledger, person: Person) -> bool:
+    return not person.owns_folder and ledger.get(Disabled, row_id(person.tenant, "user", person.id)) is not None
+
+
 def require_person(ledger: Ledger, person: Person) -> None:
-    if not person.owns_folder and ledger.get(Disabled, row_id(person.tenant, "user", person.id)):
+    if covers(ledger, person):
         raise Refusal(Reason.FORBIDDEN, "an operator has disabled you", cause="disabled")
 
 

@@ -1,10 +1,13 @@
 """Every RPC of the contract, joined to the use case that serves it. All edges dispatch through this table."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
+from broker.core import disabled
+from broker.core.principals import Person
 from broker.service.admin import AdminApi
 from broker.service.agents import AgentApi
 from broker.service.audit import AuditApi
@@ -38,5 +41,14 @@ def handlers(service: Service) -> dict[str, Handler]:
         api = build(service)
         for method in descriptor.methods:
             call = getattr(api, snake_case(method.name))
-            table[f"{descriptor.name}.{method.name}"] = Handler(method, descriptor.name == "Broker", call)
+            for_workloads = descriptor.name == "Broker"
+            call = call if for_workloads else partial(_unless_disabled, service, call)
+            table[f"{descriptor.name}.{method.name}"] = Handler(method, for_workloads, call)
     return table
+
+
+async def _unless_disabled(service: Service, call: Callable[[Any, Any], Any], person: Person, request: Any) -> Any:
+    """A person's token outlasts their disabling. Workloads need no such step, since each decision looks."""
+    if not person.owns_folder:
+        await service.store.run(lambda ledger: disabled.require_person(ledger, person))
+    return await call(person, request)

@@ -30,6 +30,7 @@ from broker.service.leadership import Leadership
 from broker.service.policies import Policies
 from broker.service.upkeep import KeyRecorder
 from broker.store import Store, open_backend
+from broker.store.fairness import FairRoom
 from broker.watch import stamp
 from broker.workers import Worker
 from broker.workspace import Workspace
@@ -44,6 +45,7 @@ DRAIN_SECONDS = 10
 TIMERS_AT_ONCE = 64
 ERRANDS_AT_ONCE = 256
 MAX_WAIT_MS = 30_000
+ROOM_BYTES = 512 * 1024 * 1024
 
 log = logging.getLogger("broker")
 
@@ -56,6 +58,7 @@ class Service:
         self.policies = Policies()
         self.authenticator = Authenticator(workspace, lambda: store.healthy)
         self.tokens = GrantTokens(workspace.keyring("grants"))
+        self.room = FairRoom(ROOM_BYTES)  # for large requests
         self.draining = False
         self.leadership = Leadership(store)
         self.worker: Worker | None = None  # if it is one of several processes behind the same ports

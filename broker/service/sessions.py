@@ -4,6 +4,7 @@ import re
 import secrets
 from typing import NamedTuple
 
+from broker.core import disabled
 from broker.core.jsontext import digest
 from broker.core.ledger import Ledger, Row
 from broker.core.principals import Person
@@ -47,6 +48,7 @@ async def begin(service: Service, voucher: Voucher) -> str:
         spent = Spent(id=_row_id(f"{_time(voucher.expires_at)}.{voucher.nonce}"))
         if ledger.now >= voucher.expires_at or ledger.get(Spent, spent.id):
             raise Refusal(Reason.UNAUTHENTICATED, "this sign-in has been used, or has expired")
+        disabled.require_person(ledger, person)
         _sweep(ledger)
         cookie = f"{_time(ledger.now + service.workspace.config.console.session)}.{secret}"
         ledger.put(spent)
@@ -61,7 +63,8 @@ async def begin(service: Service, voucher: Voucher) -> str:
 async def person_of(service: Service, cookie: str) -> Person | None:
     def find(ledger: Ledger) -> Session | None:
         session = ledger.get(Session, _row_id(cookie))
-        return session if session and _time(ledger.now) < session.id[:16] else None
+        is_live = session and _time(ledger.now) < session.id[:16] and not disabled.covers(ledger, session.person)
+        return session if is_live else None
 
     session = await service.store.run(find) if _COOKIE.fullmatch(cookie) else None
     return session.person if session and _still_trusted(service, session) else None

@@ -72,7 +72,6 @@ class SwitchesApi:
 
 def _subject(ledger: Ledger, authority: Authority, person: Person, request: pb.SwitchRequest) -> tuple[What, str, str]:
     scope = tenant_scope(authority.policy, person, "operator")
-    disabled.require_person(ledger, person)
     if bool(request.agent) == bool(request.user):
         raise Refusal(Reason.INVALID_REQUEST, "name either an agent or a user")
     tenant = wire.name(request.tenant, "tenant", required=False) or scope or ""

@@ -56,6 +56,10 @@ class Store:
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._closed = False
 
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
     def run(self, decision: Callable[[Ledger], T], tenant: str = "") -> asyncio.Future[T]:
         """Queue a decision. What it returns must not hold rows that the caller reads later: they go on changing."""
         if self._closed:

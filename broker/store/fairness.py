@@ -1,7 +1,11 @@
 """A bounded queue in which each tenant waits in a line of its own, and the lines are served in turn."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
+
+from broker.core.reasons import Reason, Refusal
 
 T = TypeVar("T")
 
@@ -39,3 +43,23 @@ class FairQueue(Generic[T]):
     def put_back(self, items: list[T]) -> None:
         """They have had their wait, and come first."""
         self._returned.extendleft(reversed(items))
+
+
+class FairRoom:
+    """Bounds the bytes of the requests under way, by the queue's rule: nobody holds more than is left for others."""
+
+    def __init__(self, capacity: int) -> None:
+        self._left = capacity
+        self._held: Counter[Hashable] = Counter()
+
+    @contextmanager
+    def holding(self, who: Hashable, size: int) -> Iterator[None]:
+        if self._held[who] + size > self._left - size:
+            raise Refusal(Reason.OVERLOADED, "too many large requests are under way")
+        self._held[who] += size
+        self._left -= size
+        try:
+            yield
+        finally:
+            self._left += size
+            self._held -= Counter({who: size})

@@ -6,6 +6,8 @@ Counting happens after every commit, so it is plain dictionaries. prometheus-cli
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -17,8 +19,11 @@ from broker.core.approvals import Inbox
 from broker.core.breaker import Breaker
 from broker.core.ledger import Ledger
 from broker.core.reasons import Refusal
-from broker.core.records import Entry, Kind, Record
+from broker.core.records import Entry, Kind, Record, decode_record
+from broker.errors import InputError
+from broker.identity import pem
 from broker.service.runtime import Service
+from broker.store.log import Log
 
 MAX_SERIES = 2000  # of one metric; a policy that is edited for years could outgrow any bound
 OVERFLOW = "(other)"
@@ -64,7 +69,7 @@ class Durations:
 
 
 class Metrics(Collector):
-    """Counters are this process's own, from its start. Gauges are the store's, and the same on every broker."""
+    """Counters are this process's own, from its start. Most gauges are the store's, and the same everywhere."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -99,12 +104,11 @@ class Metrics(Collector):
         service.on_answer.append(self._count_request)
 
     async def text(self) -> bytes:
-        try:
-            gauges = await self._service.store.run(_gauges)
-        except Refusal:
-            gauges = []
-        healthy = GaugeMetricFamily("broker_store_up", "1 while the store can be written.", self._service.store.healthy)
-        self._gauges = [healthy, *gauges]
+        service, gauges = self._service, []
+        with suppress(Refusal):
+            gauges += await service.store.run(_gauges)
+            gauges.append(await service.sealer.read(partial(_unsealed, now=service.store.clock())))
+        self._gauges = [*_own_gauges(service), *gauges]
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -151,6 +155,23 @@ class Metrics(Collector):
                 self.breakers.add(facts["peer"], facts["state"])
             case Kind.BLOCK_REVIEWED:
                 self.reviews.add(facts["verdict"])
+
+
+def _own_gauges(service: Service) -> Iterator[Metric]:
+    yield GaugeMetricFamily("broker_store_up", "1 while the store can be written.", service.store.healthy)
+    yield GaugeMetricFamily("broker_leader", "1 while it runs the timers and seals the log.", service.leadership.leads)
+    yield GaugeMetricFamily("broker_queue_length", "Decisions that wait for a transaction.", service.store.queued)
+    if service.workspace.config.tls.enabled:
+        path = service.workspace.server_chain_path
+        with suppress(OSError, InputError):  # it is being replaced
+            ends = pem.certificates(path.read_bytes(), path)[0].not_valid_after_utc.timestamp()
+            yield GaugeMetricFamily("broker_certificate_expiry_timestamp_seconds", "When its certificate ends.", ends)
+
+
+def _unsealed(log: Log, now: int) -> Metric:
+    ages = [now - decode_record(body).at for _, body in log.sql.bodies(log.head().position, 1)]
+    description = "How long the oldest record has waited for a checkpoint."
+    return GaugeMetricFamily("broker_log_unsealed_seconds", description, max([0, *ages]) / 1000)
 
 
 def _gauges(ledger: Ledger) -> list[Metric]:

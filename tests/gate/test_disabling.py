@@ -5,8 +5,11 @@ import pytest
 from broker import ApprovalRequired
 from broker.audit.replay import replay
 from broker.core import disabled
+from broker.core.principals import Person
+from broker.core.reasons import Refusal
 from broker.core.records import SYSTEM
-from broker.service import switches
+from broker.identity.issuer import LOCAL_ISSUER
+from broker.service import sessions, switches
 from tests.support.fleet import cli, echo, must_not_run, refused
 
 
@@ -76,16 +79,35 @@ def test_an_operator_of_one_tenant_reaches_no_other(hub_with):
         ours.disable(agent="serach")
 
 
-def test_a_disabled_person_neither_approves_nor_enables_themselves(hub):
+def test_a_disabled_person_can_do_nothing_with_their_token(hub):
     _, tickets = hub.child(hub.start(), "tickets")
     with pytest.raises(ApprovalRequired) as asked:
         tickets.call("delete_document", {"id": "DOC-1"}, must_not_run)
     hub.operator.disable(user="carol", tenant="42")
     carol = hub.person("carol", ["manager", "admin"], "42")
-    with refused("forbidden"):
-        carol.approve(asked.value.approval_id)
-    with refused("forbidden"):
-        carol.enable(user="carol", tenant="42")
+    for attempt in (
+        lambda: carol.approve(asked.value.approval_id),
+        lambda: carol.enable(user="carol", tenant="42"),
+        lambda: carol.revoke(tickets.trace_id),
+        lambda: carol.audit.trace(tickets.trace_id),
+    ):
+        with refused("forbidden"):
+            attempt()
+
+
+def test_a_disabled_person_loses_their_console_session_and_gets_no_other(hub):
+    service, carol = hub.engine.service, Person("carol", ("manager",), "42")
+    kid = service.workspace.keyring("issuer").current[0]
+
+    def sign_in(nonce):
+        return hub.run(sessions.begin(service, sessions.Voucher(carol, LOCAL_ISSUER, nonce, hub.clock.now + 1000, kid)))
+
+    cookie = sign_in("first")
+    assert hub.run(sessions.person_of(service, cookie)) == carol
+    hub.operator.disable(user="carol", tenant="42")
+    assert hub.run(sessions.person_of(service, cookie)) is None
+    with pytest.raises(Refusal, match="disabled"):
+        sign_in("second")
 
 
 def test_the_commands(hub):

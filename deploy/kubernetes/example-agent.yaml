@@ -1,0 +1,25 @@
+# A pattern for your agents; kustomization.yaml does not apply it. The agent connects with
+#   Agent.connect("broker.broker.svc:7444", "/var/run/broker")
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: orchestrator, namespace: agents}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: orchestrator, namespace: agents}
+spec:
+  serviceAccountName: orchestrator
+  containers:
+    - name: agent
+      image: registry.acme.example/orchestrator:1
+      volumeMounts:
+        - {name: broker, mountPath: /var/run/broker, readOnly: true}
+  volumes:
+    - name: broker
+      projected:
+        sources:
+          - serviceAccountToken: {audience: broker, expirationSeconds: 600, path: token}
+          - configMap:
+              name: broker-ca
+              items: [{key: ca.pem, path: ca.crt}]
