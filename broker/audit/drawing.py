@@ -6,15 +6,20 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from broker.audit.tree import Approval, Call, Claim, Hop, Refused, Tree
+import msgspec
+
+from broker.audit.events import Event
+from broker.audit.tree import Approval, Call, Claim, Hop, Refused, Tree, refusing_malformed
 from broker.core.amounts import MICROS
 from broker.core.reasons import Reason, Refusal
+from broker.core.records import Kind
 from broker.text import moment, visible
 
 SHOWN_CHARS = 120
 _VERBS = {"approve": "approved", "edit": "edited and approved", "reject": "rejected"}
 
 
+@refusing_malformed()
 def tree_lines(tree: Tree, *, brief: bool = False) -> list[str]:
     """`brief` leaves out the IDs of calls, and draws only the first of a run of like hops."""
     lines = [
@@ -26,38 +31,67 @@ def tree_lines(tree: Tree, *, brief: bool = False) -> list[str]:
     return [visible(line) for line in lines]
 
 
-def why(tree: Tree, call_id: str) -> tuple[Call, list[Hop], list[Approval]]:
-    """A call's last run, the hops from its own up to the root, and the approval that it used, if any."""
-    runs = [(call, hop) for hop in tree.hops() for call in hop.calls if call.id == call_id]
-    if not runs:
-        raise Refusal(Reason.NOT_FOUND, "no such call")
-    call, hop = max(runs, key=lambda run: run[0].run)
-    return call, tree.path_to(hop)[::-1], [each for each in hop.approvals if each.id == call.approval]
+class Why(msgspec.Struct):
+    event: Event
+    call: Call | None  # if the record is of one
+    path: list[Hop]  # from the record's own hop up to the root
+    approvals: list[Approval]  # the one that it used or is about, if any
 
 
-def why_lines(tree: Tree, call_id: str) -> list[str]:
-    call, path, approvals = why(tree, call_id)
-    lines = [
-        f"{path[0].agent} called {call.tool} ({call.tier}) at {moment(call.at)}: {call.outcome}",
-        f"    arguments: {'erased' if call.args is None else _quoted(call.args, None)}",
-        f"    labels at the time: {', '.join(call.labels) or 'none'}",
-    ]
+def why(tree: Tree, action: str) -> Why:
+    """`action` is a record's number, or a call's ID, which means its last run."""
+    by_number = [event for event in tree.events if str(event.seq) == action]
+    runs = [event for event in tree.events if event.kind == Kind.CALL_AUTHORIZED and event.facts["call"] == action]
+    if not (found := by_number or runs):
+        raise Refusal(Reason.NOT_FOUND, "the task has no such call or record")
+    event, hops = found[-1], list(tree.hops())
+    of_call = event.facts.get("call") if event.kind.startswith("call_") else None
+    calls = [call for hop in hops for call in hop.calls if call.id == of_call and call.seq <= event.seq]
+    call = max(calls, key=lambda each: each.run, default=None)
+    approval = call.approval if call else event.facts.get("approval")
+    path = tree.path_to(next(hop for hop in hops if hop.grant == event.grant))[::-1]
+    return Why(event, call, path, [each for hop in path for each in hop.approvals if each.id == approval])
+
+
+@refusing_malformed()
+def why_lines(tree: Tree, action: str) -> list[str]:
+    event, call, path, approvals = msgspec.structs.astuple(why(tree, action))
+    if call and event.kind != Kind.CALL_REPLAYED:
+        lines = [
+            f"{path[0].agent} called {call.tool} ({call.tier}) at {moment(call.at)}: {call.outcome}",
+            f"    arguments: {'erased' if call.args is None else _quoted(call.args, None)}",
+            f"    labels at the time: {', '.join(call.labels) or 'none'}",
+            *["    no approval was needed"] * (not approvals),
+        ]
+    else:
+        lines = [f"{event.summary} at {moment(event.at)}", *[f"    {_quoted(event.text, None)}"] * bool(event.text)]
     for approval in approvals:
         lines += [f"    a person was asked: {reason}" for reason in approval.why]
         lines += [
             f"    {_VERBS[each.verdict]} by {each.by} ({', '.join(each.roles)}) at {moment(each.at)}"
             for each in approval.decisions
         ]
-    if not approvals:
-        lines.append("    no approval was needed")
     for hop, parent in zip(path, [*path[1:], None], strict=True):
         giver = f"{parent.agent} delegated to" if parent else f"{_user(tree)} asked"
         goal = f": {_quoted(hop.goal)}" if hop.goal else ""
         lines.append(f"because {giver} {hop.agent} at {moment(hop.started_at)}{goal}")
-        if held := hop.tools.get(call.tool):
+        if held := hop.tools.get(event.tool):
             right = "call" if held.access == "calls" else "pass on"
-            lines.append(f"    {hop.agent} could {right} {call.tool}: {held.summary}")
+            lines.append(f"    {hop.agent} could {right} {event.tool}: {held.summary}")
+        elif event.tool in hop.lost:
+            lines.append(f"    {hop.agent} lacked {event.tool}: {hop.lost[event.tool]}")
     return [visible(line) for line in lines]
+
+
+def why_as_data(tree: Tree, action: str) -> dict[str, Any]:
+    event, call, path, approvals = msgspec.structs.astuple(why(tree, action))
+    tool = event.tool
+    chain = [
+        {"agent": hop.agent, "grant": hop.grant, "goal": hop.goal, "at": hop.started_at, "held": hop.tools.get(tool)}
+        for hop in path
+    ]
+    user = {"user": tree.user, "tenant": tree.tenant, "roles": tree.roles, "request": tree.request}
+    return {"trace_id": tree.trace_id, "record": event, "call": call, "approvals": approvals, "chain": chain, **user}
 
 
 def spending(hop: Hop) -> str:

@@ -139,7 +139,3 @@ def _summary(record: Record, about: Topics) -> str:
     subject = agent or fact("name") or fact("policy")
     parts = (record.kind.replace("_", " "), subject, outcome, about.by and f"by {about.by}")
     return ", ".join(str(part) for part in parts if part)
-
-
-def _cost(amounts: dict[str, int]) -> str:
-    return f"{amounts.get('tokens', 0)} tokens, ${amounts.get('cost_micros', 0) / MICROS:g}"

@@ -1,17 +1,17 @@
 """Verifies an evidence file with nothing but a public key. Every value in the file is bound to a signature."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
-
-import msgspec
+from typing import Any
 
 from broker.audit import evidence_file, merkle
 from broker.audit.evidence_file import Evidence, Precondition, Proven
-from broker.audit.notes import Checkpoint, PublicKey, Unproven, from_base64, open_checkpoint, open_note
+from broker.audit.links import MALFORMED, changed_document
+from broker.audit.notes import Checkpoint, PublicKey, Unproven, from_base64, keys_of, open_checkpoint, open_note
 from broker.audit.replay import Replay, replay
 from broker.audit.report import Report, counted
 from broker.audit.trace import Trace, named_documents
-from broker.core import jsontext
 from broker.core.records import SYSTEM, Entry, Kind, decode_record, record_hash
 from broker.text import moment
 
@@ -19,47 +19,57 @@ NEVER_PROVED = [
     "Who the agents, the user and the approvers really were, and the times. These are the broker's word.",
     "That the tools did what the agents reported, or nothing besides. Tokens and costs are self-reported.",
     "Loop detection, and whatever spans tasks: rates, breakers, and labels from earlier in the conversation.",
+    "That the policy is the one you expect: compare its digest. That it, and any vendor's card, was still in force: "
+    "verifying the whole log shows that.",
     "That the broker showed everybody the same log. `broker audit checkpoint --since` ties this file, and a witness's "
     "checkpoint, to the log of today.",
 ]
+APPROVABLE = (Kind.CALL_AUTHORIZED, Kind.DELEGATED, Kind.REMOTE_MESSAGE)
 SHOWN_NUMBERS = 20
 
 
 def verify(content: bytes, keys: Sequence[PublicKey]) -> Report:
     """Raises InputError if the content is not JSON."""
+    return examine(content, keys)[0]
+
+
+def examine(content: bytes, keys: Sequence[PublicKey]) -> tuple[Report, Trace | None]:
+    """The report, and the task unless it failed."""
     try:
         trace, checkpoint = authenticate(evidence_file.read(content), keys)
     except Unproven as error:
-        return Report("failed", [str(error)])
+        return Report("failed", [str(error)]), None
     first, result = trace.entries[0].record, replay(trace)
     proved = [
         f"These are all {counted(len(trace.entries), 'record')} that task {trace.id} had when the log held "
         f"{checkpoint.size:,}. Each is in the log {checkpoint.origin}, signed with the given key."
     ]
     if result.violations:
-        return Report(
-            "failed", [f"Record {each.seq} ({each.kind}): {each.problem}" for each in result.violations], proved
-        )
+        problems = [f"Record {each.seq} ({each.kind}): {each.problem}" for each in result.violations]
+        return Report("failed", problems, proved), None
+    policies = dict.fromkeys(entry.record.facts["policy"] for entry in trace.entries if "policy" in entry.record.facts)
     proved += [
-        f"{first.agent} started it for {first.user} (tenant {first.tenant}) at {moment(first.at)}, under a policy "
-        "whose loading is in the log.",
+        f"{first.agent} started it for {first.user} (tenant {first.tenant}) at {moment(first.at)}, under the policy "
+        f"{', and then '.join(policies)}, whose loading is in the log.",
         *_replayed(trace, result),
     ]
+    not_proved = [*_left_out(result), *_erasures(trace), *NEVER_PROVED]
     if result.closed:
-        return Report("verified", [], proved, [*_left_out(result), *NEVER_PROVED], len(trace.entries))
+        return Report("verified", [], proved, not_proved, len(trace.entries)), trace
     problem = "The task has no closing record, so it may have done more. Export it again once it has ended."
-    return Report("incomplete", [problem], proved, [*_left_out(result), *NEVER_PROVED], len(trace.entries))
+    return Report("incomplete", [problem], proved, not_proved, len(trace.entries)), trace
 
 
 def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, Checkpoint]:
     # 1. The key signed the checkpoint, and the log under it holds each record.
     checkpoint = open_checkpoint(evidence.checkpoint, keys)
     entries = [_included(each, checkpoint, f"Record {number}") for number, each in enumerate(evidence.records)]
-    # 2. The key signed for this many records and this last one. The replay checks the links between them.
+    # 2. The key signed for this many records and texts, and this last record. The replay checks the links.
     head = record_hash(entries[-1].body) if entries else ""
-    due = evidence_file.statement(evidence.trace_id, len(entries), head, checkpoint)
-    if open_note(evidence.statement, keys, "the statement") != due or not entries:
-        raise Unproven("The records are not the ones that the broker's statement counts")
+    erased = sum(bool(entry.record.text) and entry.text is None for entry in entries)
+    due = evidence_file.statement(evidence.trace_id, len(entries), erased, head, checkpoint)
+    if open_note(evidence.statement, keys_of(checkpoint.origin, keys), "the statement") != due or not entries:
+        raise Unproven("The records and their texts are not the ones that the broker's statement counts")
     leaves = [each.leaf for each in evidence.records]
     if leaves != sorted(set(leaves)):
         raise Unproven("The records are not in the order of the log")
@@ -71,18 +81,17 @@ def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, 
         _check_context(evidence, entries, checkpoint)
     except TypeError:
         raise Unproven("A record is malformed") from None
-    for digest, content in documents.items():
-        if jsontext.digest(content) != digest:
-            raise Unproven(f"The document {digest} was changed")
+    if digest := changed_document(documents):
+        raise Unproven(f"The document {digest} was changed")
     return Trace(evidence.trace_id, entries, documents), checkpoint
 
 
 def _check_context(evidence: Evidence, entries: list[Entry], checkpoint: Checkpoint) -> None:
     """Each policy was loaded, and each card approved, before its first use."""
     first_use: dict[Precondition, int] = {}
-    for proven, entry in zip(evidence.records, entries, strict=True):
+    for each, entry in zip(evidence.records, entries, strict=True):
         for needed in evidence_file.preconditions(entry.record):
-            first_use.setdefault(needed, proven.leaf)
+            first_use.setdefault(needed, each.leaf)
     given = iter(evidence.context)
     for needed, leaf in first_use.items():
         proven = next(given, None)
@@ -100,15 +109,25 @@ def _included(proven: Proven, checkpoint: Checkpoint, name: str) -> Entry:
     if not merkle.includes(checkpoint.root, checkpoint.size, proven.leaf, merkle.leaf_hash(body), proof):
         raise Unproven(f"{name} is not in the signed log: it, or its proof, was changed")
     try:
+        for part in filter(None, (proven.body, proven.text)):
+            _unambiguous(part)
         return Entry(decode_record(body), body, None if proven.text is None else proven.text.encode())
-    except (msgspec.MsgspecError, RecursionError):
-        raise Unproven(f"{name} is malformed") from None
+    except MALFORMED as error:
+        raise Unproven(f"{name} is malformed: {error!s:.200}") from None
+
+
+def _members(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a member is repeated, so that two readers could see different things")
+
+
+_unambiguous = json.JSONDecoder(object_pairs_hook=_members, parse_int=str).decode
 
 
 def _replayed(trace: Trace, result: Replay) -> list[str]:
     count = defaultdict(int, result.counts)
     records = [entry.record for entry in trace.entries]
-    approved = sum("payload" in record.facts and not record.kind.startswith("approval_") for record in records)
+    approved = sum("approval" in record.facts and record.kind in APPROVABLE for record in records)
     deciders = sorted({record.facts["by"] for record in records if record.kind == Kind.APPROVAL_DECIDED})
     apart = ", apart from what is listed as not replayed" if result.not_replayable else ""
     return [
@@ -119,6 +138,15 @@ def _replayed(trace: Trace, result: Replay) -> list[str]:
         "Nothing was admitted past a budget or a deadline, or under a grant that had ended.",
         f"Each action that needed an approval had one, from a person with that duty, for its own payload, once and in "
         f"time ({counted(approved, 'approved action')}{'; decided by ' if deciders else ''}{', '.join(deciders)}).",
+    ]
+
+
+def _erasures(trace: Trace) -> list[str]:
+    return [
+        f"What the erased text said. Record {record.seq} erased it at {moment(record.at)}, "
+        + (f"at the request of {record.facts['by']}." if "by" in record.facts else "when its retention period ended.")
+        for record, _, _ in trace.entries
+        if record.kind == Kind.TEXT_ERASED
     ]
 
 

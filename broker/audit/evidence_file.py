@@ -33,9 +33,10 @@ class Evidence(msgspec.Struct, forbid_unknown_fields=True):
     documents: dict[str, str]
 
 
-def statement(trace_id: str, count: int, head: str, checkpoint: Checkpoint) -> str:
+def statement(trace_id: str, count: int, erased: int, head: str, checkpoint: Checkpoint) -> str:
     """Proofs show what is in the log. This adds the broker's signed word that nothing else of the task was."""
-    return f"a2a-trust-broker/evidence/1\ntask {trace_id}\nrecords {count}\nhead {head}\n{checkpoint.text}"
+    about = f"task {trace_id}\nrecords {count}\nerased {erased}\nhead {head}\n"
+    return f"a2a-trust-broker/evidence/1\n{about}{checkpoint.text}"
 
 
 def preconditions(record: Record) -> list[Precondition]:

@@ -1,19 +1,32 @@
 """What holds a chain together. The verifiers of one task and of the whole log both check it here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from broker.core import erasure
+import msgspec
+
+from broker.core import erasure, jsontext
 from broker.core.records import Entry, Kind, Record, record_hash, text_digest
+
+MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError, msgspec.MsgspecError)
+"""What reading a record can raise, if somebody other than the broker wrote it."""
+LAST_MOMENT_MS = 253_402_300_799_000  # the end of the year 9999
 
 
 def first_break(entries: Sequence[Entry]) -> tuple[int, str]:
     """How many records of a chain hold together, and what is wrong with the next one, if there is one."""
-    head, erasures = "", [entry.record for entry in entries if entry.record.kind == Kind.TEXT_ERASED]
+    head, time, erasures = "", 0, [entry.record for entry in entries if entry.record.kind == Kind.TEXT_ERASED]
     for count, entry in enumerate(entries):
+        if not time <= entry.record.at <= LAST_MOMENT_MS:
+            return count, "its time is impossible: the broker's clock never goes back"
         if problem := link_problem(entry.record, count, head) or text_problem(entry, lambda: erasures):
             return count, problem
-        head = record_hash(entry.body)
+        head, time = record_hash(entry.body), entry.record.at
     return len(entries), ""
+
+
+def changed_document(documents: Mapping[str, bytes]) -> str:
+    """The first digest whose document is not the one that it names, if any."""
+    return next((digest for digest, content in documents.items() if jsontext.digest(content) != digest), "")
 
 
 def link_problem(record: Record, count: int, head: str) -> str:

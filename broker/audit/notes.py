@@ -15,6 +15,7 @@ from broker.errors import InputError
 _ED25519 = b"\x01"
 _KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
 _SIGNATURE = re.compile(r"— ([^\s+]+) (\S+)")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _CHECKPOINT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n")
 MAX_SIGNATURES = 100
 
@@ -86,11 +87,13 @@ def open_note(note: str, keys: Sequence[PublicKey], what: str, *, cosigned: bool
     """The text, if one of `keys` signed it. With `cosigned`, signatures by other keys are passed over."""
     text, blank, tail = note.rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line) for line in tail.removesuffix("\n").split("\n")]
-    if not blank or not tail.endswith("\n") or not all(lines) or len(lines) > (MAX_SIGNATURES if cosigned else 1):
+    is_framed = blank and tail.endswith("\n") and not _CONTROL.search(note)
+    if not is_framed or not all(lines) or len(lines) > (MAX_SIGNATURES if cosigned else 1):
         raise Unproven(f"{what} is not a signed note")
-    signed = False
+    signed, signers = False, []
     for line in filter(None, lines):
         signature = from_base64(line[2])
+        signers.append(f"{line[1][:100]}+{signature[:4].hex()}")
         for key in (key for key in keys if (key.name, key.id) == (line[1], signature[:4])):
             try:
                 Ed25519PublicKey.from_public_bytes(key.raw).verify(signature[4:], f"{text}\n".encode())
@@ -98,14 +101,23 @@ def open_note(note: str, keys: Sequence[PublicKey], what: str, *, cosigned: bool
                 raise Unproven(f"the signature on {what} is wrong") from None
             signed = True
     if not signed:
-        raise Unproven(f"{what} is not signed by the given key")
+        raise Unproven(
+            f"{what} is not signed by the given key, but names {signers[0]}. If the broker's key was rotated, get the "
+            "new one from somebody you trust"
+        )
     return text + "\n"
+
+
+def keys_of(origin: str, keys: Sequence[PublicKey]) -> list[PublicKey]:
+    return [key for key in keys if key.name == origin]
 
 
 def open_checkpoint(
     note: str, keys: Sequence[PublicKey], what: str = "the checkpoint", *, cosigned: bool = False
 ) -> Checkpoint:
     match = _CHECKPOINT.fullmatch(open_note(note, keys, what, cosigned=cosigned))
-    if match is None or match[1] not in {key.name for key in keys}:
-        raise Unproven(f"{what} is not a checkpoint of this log")
+    if match is None:
+        raise Unproven(f"{what} is not a checkpoint")
+    if any(key.name != match[1] for key in keys):  # a key file may list several logs, and none signs for another
+        open_note(note, keys_of(match[1], keys), what, cosigned=cosigned)
     return Checkpoint(match[1], int(match[2]), from_base64(match[3]))

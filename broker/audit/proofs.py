@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from broker.audit import evidence_file
 from broker.audit.evidence_file import Precondition
 from broker.audit.merkle import TiledTree
 from broker.audit.notes import Checkpoint, Signer
+from broker.core.authority import StoredPermissions, StoredPolicy
 from broker.core.records import SYSTEM, decode_record, record_hash
 from broker.store.log import Found, Head, Log
 from broker.v1 import audit_pb2 as pb
@@ -22,20 +25,30 @@ def messages(log: Log, found: Iterable[Found], log_size: int = 0) -> list[pb.Rec
     return records
 
 
+def stored_document(log: Log, digest: str) -> bytes | None:
+    """A policy or a set of permissions, from the ledger's rows."""
+    if row := log.row(StoredPolicy.kind + digest):
+        return msgspec.json.decode(row, type=StoredPolicy).document.encode()
+    if row := log.row(StoredPermissions.kind + digest):
+        return msgspec.json.decode(row, type=StoredPermissions).encoded.encode()
+    return None
+
+
 def attest(log: Log, head: Head, signer: Signer, trace_id: str) -> pb.Attestation:
     first_needed: dict[Precondition, int] = {}
-    count, last = 0, b""
-    for position, body, _ in log.bodies_of(trace_id):
+    count, erased, last = 0, 0, b""
+    for position, body, has_text in log.bodies_of(trace_id):
         if position <= head.position:
-            count, last = count + 1, body
-            for needed in evidence_file.preconditions(decode_record(body)):
+            record = decode_record(body)
+            count, erased, last = count + 1, erased + bool(record.text and not has_text), body
+            for needed in evidence_file.preconditions(record):
                 first_needed.setdefault(needed, position)
     context = [found for needed, before in first_needed.items() if (found := _latest(log, needed, before))]
     checkpoint = Checkpoint(signer.name, head.size, TiledTree(head.size, log.tile).root())
     return pb.Attestation(
         checkpoint=head.checkpoint,
         log_size=head.size,
-        statement=signer.sign(evidence_file.statement(trace_id, count, record_hash(last), checkpoint)),
+        statement=signer.sign(evidence_file.statement(trace_id, count, erased, record_hash(last), checkpoint)),
         context=messages(log, context, head.size),
     )
 

@@ -31,8 +31,8 @@ def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
 
 def sealed_row(position: int, leaf: int, record: Record) -> tuple[Any, ...]:
     tool, outcome, reason, cause, by = topics(record)
-    about = (record.tenant, record.kind, outcome, record.agent, tool, reason, cause, record.user, by)
-    return (position, record.at, *about, leaf, record.task, record.seq)
+    shape = (record.kind, outcome, record.agent, tool, reason, cause)
+    return (position, record.at, shape, record.tenant, record.user, by, leaf, record.task, record.seq)
 
 
 def _require_same_history(head: Head, tree: TiledTree, last: list[tuple[int, bytes]]) -> None:

@@ -10,6 +10,9 @@ from broker.core.policy import Policy
 from broker.core.records import Entry, Record
 from broker.policy import policy_from_document
 
+DOCUMENTS = ("policy", "permissions")
+"""The facts that name a document by its digest."""
+
 parsed_policy = lru_cache(maxsize=16)(policy_from_document)
 
 
@@ -26,4 +29,4 @@ class Trace(msgspec.Struct):
 
 
 def named_documents(records: Iterable[Record]) -> set[str]:
-    return {record.facts[name] for record in records for name in ("policy", "permissions") if name in record.facts}
+    return {record.facts[name] for record in records for name in DOCUMENTS if name in record.facts}

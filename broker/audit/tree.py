@@ -1,12 +1,13 @@
 """A task's delegation tree, built from its records alone. The command line, the console and the exports all draw it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from broker.audit.events import Event, event_of
-from broker.audit.links import first_break
+from broker.audit.links import MALFORMED, changed_document, first_break
 from broker.audit.trace import Trace
 from broker.core.amounts import Amounts
 from broker.core.permissions import Permissions, user_permissions
@@ -125,9 +126,21 @@ class Tree(msgspec.Struct):
         return [above for above in self.hops() if hop.grant.startswith(above.grant)]
 
 
+@contextmanager
+def refusing_malformed() -> Iterator[None]:
+    """Whoever can sign a chain can put a value of any type in it."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise Refusal(Reason.INTERNAL, f"a record is malformed, so it cannot be drawn ({error!r:.200})") from None
+
+
+@refusing_malformed()
 def build_tree(trace: Trace) -> Tree:
     """Raises Refusal rather than draw records that do not hold together."""
     number, problem = first_break(trace.entries)
+    if digest := changed_document(trace.documents):
+        number, problem = 0, f"the document {digest} is not the one that it names"
     if problem:
         raise Refusal(Reason.INTERNAL, f"the log was changed at record {number}: {problem}. Run `broker audit verify`")
     events = [event_of(entry) for entry in trace.entries]

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-import msgspec
-
 from broker.audit import merkle
-from broker.audit.links import link_problem, text_problem
+from broker.audit.links import MALFORMED, link_problem, text_problem
 from broker.audit.notes import Checkpoint, PublicKey, Unproven, open_checkpoint
+from broker.audit.proofs import stored_document
 from broker.audit.report import Report, counted
 from broker.audit.sealing import sealed_row
+from broker.audit.trace import DOCUMENTS
+from broker.core import jsontext
 from broker.core.records import SYSTEM, Entry, Kind, Record, decode_record, record_hash
 from broker.store.log import PERIOD, Log, as_bytes
 
@@ -47,6 +48,8 @@ def verify(
             progress(position, last)
     progress(last, last)
     check.checkpoints(due)
+    if check.sealed != head.size and not check.has_problems:
+        check.problem(f"The search index reaches {check.sealed:,} records, and {head.size:,} were sealed")
     if due:
         name, longest = due[-1]
         check.problem(
@@ -82,6 +85,31 @@ def _rows(read: Callable[[int, int], Any], last: int) -> Iterator[tuple[Any, ...
             yield row
 
 
+class _InForce:
+    """The policy, and each vendor's approved card, as the system chain has left them so far."""
+
+    def __init__(self) -> None:
+        self._policy = ""
+        self._cards: dict[str, str] = {}
+
+    def problem(self, record: Record) -> str:
+        facts = record.facts
+        if record.task == SYSTEM:
+            if record.kind == Kind.POLICY_LOADED:
+                self._policy = facts.get("policy", "")
+            elif record.kind == "card_approved":
+                self._cards[facts["name"]] = facts["hash"]
+            elif record.kind in ("card_refused", "card_revoked") or (
+                record.kind == "card_seen" and facts["status"] != "approved"
+            ):
+                self._cards.pop(facts["name"], None)
+        if facts.get("policy", self._policy) != self._policy:
+            return "it names a policy that was not the one in force"
+        if "card" in facts and facts["card"] != self._cards.get(facts.get("peer", record.agent)):
+            return "it reaches a remote agent whose card was not approved just then"
+        return ""
+
+
 class _Check:
     def __init__(self, log: Log) -> None:
         self.tree = merkle.Frontier()
@@ -93,9 +121,16 @@ class _Check:
         self._tile = lru_cache(maxsize=2)(partial(log.tile, 0))
         self._erasures = lru_cache(maxsize=256)(self._read_erasures)
         self._period = lru_cache(maxsize=2)(log.period)
-        self._policy = ""
+        self._shape = lru_cache(maxsize=4096)(log.shape)
+        self._is_intact = lru_cache(maxsize=4096)(self._read_document)
+        self._in_force = _InForce()
+        self.sealed = 0
         self._agreed = (0, "the first record")  # how far the checkpoints have borne the log out, and what follows
         self._diverged = False
+
+    @property
+    def has_problems(self) -> bool:
+        return bool(self._problems)
 
     def problem(self, problem: str) -> None:
         if len(self._problems) < MAX_PROBLEMS:
@@ -124,18 +159,19 @@ class _Check:
         body, text = as_bytes(body), None if text is None else as_bytes(text)
         leaf, number = merkle.leaf_hash(body), self.tree.size
         self.tree.append(leaf)
+        self.sealed += is_sealed
         self.latest = f"record {seq} of {_chain_name(task)}"
         try:
             entry = Entry(decode_record(body), body, text)
             problem = self._against_seal(position, entry.record, leaf, sealed) if is_sealed else ""
             problem = problem or self._in_chain(position, entry, task, seq)
-        except (msgspec.MsgspecError, TypeError, RecursionError):
+        except MALFORMED:
             problem = "it is damaged"
         if not problem and sealed and sealed[-3] != number and not self._problems:
             problem = "it is not in the place where it was sealed"
         if problem:
             self.problem(f"Record {seq} of {_chain_name(task)}: {problem}")
-        self._ends[task] = (seq + 1, leaf.hex())
+        self._ends[task] = (seq + 1 if isinstance(seq, int) else 0, leaf.hex())
         self._ends.move_to_end(task)
         if len(self._ends) > REMEMBERED_CHAINS:
             self._ends.popitem(last=False)
@@ -147,6 +183,7 @@ class _Check:
             f"Every chain is unbroken: {counted(self.tree.size, 'record')} of {counted(self._tasks, 'task')}.",
             f"A signed checkpoint covers the first {covered:,}, and none of those was edited, dropped or reordered.",
             f"Every text is unchanged, or was erased on record ({self._erased:,}). The search index hides nothing.",
+            "Each step names the policy, and any vendor's card, that was in force at the time.",
         ]
         not_proved = ["That what the records say was allowed. Verifying a task's evidence file replays its rules."]
         if earlier:
@@ -167,7 +204,8 @@ class _Check:
         if self._tile(number)[place * merkle.HASH_BYTES : (place + 1) * merkle.HASH_BYTES] != leaf:
             return "it was edited after it was sealed"
         earliest, latest = self._period(position // PERIOD) or (1, 0)
-        if tuple(sealed) != sealed_row(position, sealed[-3], record) or not earliest <= record.at <= latest:
+        described = (*sealed[:2], self._shape(sealed[2]), *sealed[3:])
+        if described != sealed_row(position, sealed[-3], record) or not earliest <= record.at <= latest:
             return "the search index misdescribes it"
         return ""
 
@@ -177,21 +215,22 @@ class _Check:
             return "it is filed under another task or number"
         self._tasks += record.kind == Kind.TASK_STARTED
         self._erased += bool(record.text) and entry.text is None
-        if record.kind == Kind.POLICY_LOADED:
-            self._policy = record.facts.get("policy", "")
-        problem = link_problem(record, *(self._ends.get(task) or self._end_before(position, task, seq)))
-        if not problem and record.facts.get("policy", self._policy) != self._policy:
-            return "it names a policy that was not the one in force"
+        stale = self._in_force.problem(record)
+        problem = link_problem(record, *(self._ends.get(task) or self._end_before(position, task))) or stale
+        if not problem and not all(self._is_intact(record.facts[name]) for name in DOCUMENTS if name in record.facts):
+            return "the stored copy of its policy or permissions was changed or removed"
         if not problem and text_problem(entry, partial(self._erasures, task)):
             self._erasures.cache_clear()  # an erasure may have come since
             return text_problem(entry, partial(self._erasures, task))
         return problem
 
-    def _end_before(self, position: int, task: str, seq: int) -> tuple[int, str]:
-        found = self._log.body(task, seq - 1) if seq else None
-        if found and found[0] < position:
-            return seq, record_hash(found[1])
-        return max(0, seq - 1), ""
+    def _end_before(self, position: int, task: str) -> tuple[int, str]:
+        """Even a first record is looked up, or a second chain could hide under a trace ID that was forgotten."""
+        found = self._log.last_before(task, position)
+        return (found[0] + 1, record_hash(found[1])) if found else (0, "")
+
+    def _read_document(self, digest: str) -> bool:
+        return jsontext.digest(stored_document(self._log, digest) or b"") == digest
 
     def _read_erasures(self, task: str) -> list[Record]:
         marker = f'"kind":"{Kind.TEXT_ERASED}"'.encode()

@@ -35,6 +35,7 @@ class Format(StrEnum):
     MERMAID = "mermaid"
 
 
+_IN_THE_WAL = "The tables were rewritten. The write-ahead log may hold fragments until it is next written over."
 _BY_SUFFIX = {".jsonl": Format.JSONL, ".ndjson": Format.JSONL, ".csv": Format.CSV, ".mmd": Format.MERMAID}
 
 
@@ -51,26 +52,19 @@ def show(admin: Admin, trace: str, as_json: JsonOption = False) -> None:
 
 @app.command()
 @with_admin
-def why(admin: Admin, call: str, as_json: JsonOption = False) -> None:
-    """Walk from a call back to the user: who approved it, and who passed down the right to make it."""
+def why(
+    admin: Admin,
+    call: Annotated[str, typer.Argument(help="A call's ID; or a trace ID, with a record's number after it.")],
+    number: Annotated[int | None, typer.Argument(min=0, help="As `broker audit search` shows it.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Walk from an action back to the user: who approved it, and who passed down the right to it."""
     call = call.strip().lower()
-    tree = admin.audit.tree(call[:TRACE_ID_LENGTH])
-    if not as_json:
-        print("\n".join(drawing.why_lines(tree, call)))
-        return
-    found, path, approvals = drawing.why(tree, call)
-    hops = [
-        {
-            "agent": hop.agent,
-            "grant": hop.grant,
-            "goal": hop.goal,
-            "at": hop.started_at,
-            "held": hop.tools.get(found.tool),
-        }
-        for hop in path
-    ]
-    user = {"user": tree.user, "tenant": tree.tenant, "roles": tree.roles, "request": tree.request}
-    print_json({"trace_id": tree.trace_id, "call": found, "approvals": approvals, "chain": hops, **user})
+    tree, action = admin.audit.tree(call[:TRACE_ID_LENGTH]), call if number is None else str(number)
+    if as_json:
+        print_json(drawing.why_as_data(tree, action))
+    else:
+        print("\n".join(drawing.why_lines(tree, action)))
 
 
 @app.command()
@@ -182,8 +176,12 @@ def erase(
                 "These still run. Let them end, or use `broker task revoke`, and repeat:", *done.open_tasks, sep="\n  "
             )
         if not done.scrubbed:
-            print("The database's files may still hold fragments. Repeat with --rewrite, at a quiet time.")
-    if done.open_tasks or not done.scrubbed:
+            print(
+                _IN_THE_WAL
+                if rewrite
+                else "The files may still hold fragments. Repeat with --rewrite, at a quiet time."
+            )
+    if done.open_tasks or not (done.scrubbed or rewrite):
         raise typer.Exit(1)
 
 

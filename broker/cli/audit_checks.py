@@ -7,15 +7,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
-from broker.audit import evidence, evidence_file, merkle, notes
+from broker.audit import drawing, evidence, evidence_file, merkle, notes
 from broker.audit.notes import Checkpoint, PublicKey, Unproven
 from broker.audit.report import Report
+from broker.audit.tree import build_tree
 from broker.audit.witnesses import SUFFIX
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, print_json, report_error
 from broker.cli.session import with_admin
+from broker.core import strictjson
 from broker.errors import InputError
 from broker.gate.blocking import Admin
 from broker.text import visible
@@ -31,12 +34,16 @@ def verify(
         list[Path] | None,
         typer.Option("--checkpoint", help="For the whole log: an earlier checkpoint, or a folder of them. Repeatable."),
     ] = None,
+    show: Annotated[bool, typer.Option("--show", help="Also draw the file's task, unless it fails.")] = False,
+    why: Annotated[str, typer.Option(help="Also walk back from this call's ID, or this record's number.")] = "",
     folder: DirOption = DEFAULT_DIR,
     as_json: JsonOption = False,
 ) -> None:
     """Check an evidence file with no broker or database, or check the whole log."""
     if file is None:
-        report = _verify_log(folder, key, checkpoints or [])
+        if show or why:
+            raise InputError("--show and --why are for an evidence file; `broker audit show` and `why` read the log")
+        report, trace = _verify_log(folder, key, checkpoints or []), None
     elif key is None:
         raise InputError(
             "give --key, with the public key that you hold for this broker; a file cannot vouch for itself"
@@ -44,15 +51,22 @@ def verify(
     elif checkpoints:
         raise InputError("--checkpoint is for the whole log; `broker audit checkpoint --since` ties a file to the log")
     else:
-        report = evidence.verify(_read(file, evidence_file.MAX_BYTES), _keys(key))
+        report, trace = evidence.examine(_read(file, evidence_file.MAX_BYTES), _keys(key))
+    tree, action = build_tree(trace) if trace and (show or why) else None, why.strip().lower()
     if as_json:
-        print_json(report)
+        drawn = {"tree": tree} if tree and show else {}
+        walked = {"why": drawing.why_as_data(tree, action)} if tree and why else {}
+        print_json(msgspec.structs.asdict(report) | drawn | walked)
     else:
         print(report.verdict.upper())
         sections = {"Problems": report.problems, "Proved": report.proved, "Not proved": report.not_proved}
         for heading, lines in sections.items():
             if lines:
                 print(f"\n{heading}:", *map(visible, lines), sep="\n  - ")
+        if tree and show:
+            print("", *drawing.tree_lines(tree), sep="\n")
+        if tree and why:
+            print("", *drawing.why_lines(tree, action), sep="\n")
     if report.verdict != "verified":
         raise typer.Exit(1)
 
@@ -133,13 +147,15 @@ def _checkpoint_files(path: Path) -> list[Path]:
 
 
 def _checkpoint(path: Path, keys: list[PublicKey]) -> Checkpoint:
+    """From a checkpoint as text, from `broker audit checkpoint --json`, or from an evidence file."""
     text = _text(path, evidence_file.MAX_BYTES).strip()
     if text.startswith("{"):
         try:
-            text = str(json.loads(text)["checkpoint"]).strip()
-        except (ValueError, KeyError, RecursionError):
+            text = strictjson.parse(text.encode(), evidence_file.MAX_BYTES)["checkpoint"].strip()
+        except (ValueError, KeyError, AttributeError):
             raise InputError(f"{path} is neither a checkpoint nor an evidence file") from None
-    return notes.open_checkpoint(text + "\n", keys, str(path), cosigned=True)
+    note = "".join(line.rstrip() + "\n" for line in text.splitlines())
+    return notes.open_checkpoint(note, keys, str(path), cosigned=True)
 
 
 def _keys(path: Path) -> list[PublicKey]:
@@ -147,10 +163,10 @@ def _keys(path: Path) -> list[PublicKey]:
 
 
 def _text(path: Path, limit: int) -> str:
-    """As editors and shells save it: with a byte-order mark, as UTF-16, or with other line ends."""
+    """As editors and shells save it: with a byte-order mark, or as UTF-16."""
     content = _read(path, limit)
     try:
-        return "\n".join(line.rstrip() for line in content.decode(json.detect_encoding(content)).splitlines())
+        return content.decode(json.detect_encoding(content))
     except UnicodeError:
         raise InputError(f"{path} is not Unicode text") from None
 

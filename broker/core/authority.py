@@ -19,6 +19,13 @@ T = TypeVar("T")
 MAX_REMEMBERED = 2048
 
 
+class StoredPolicy(Row, kw_only=True):
+    """Every policy that was ever in force, by digest, for auditors."""
+
+    kind = "policy:"
+    document: str
+
+
 class StoredPermissions(Row, kw_only=True):
     kind = "permissions:"
     encoded: str

@@ -18,8 +18,9 @@ from broker.core.tasks import Started
 def covers(facts: dict[str, Any], tenant: str, record: Record) -> bool:
     """Whether an erasure with these facts, in that tenant, takes the text of an earlier record."""
     if "before" in facts:
-        return bool(record.at < facts["before"])
-    return record.tenant == tenant and facts.get("person", "") in {record.user, record.facts.get("by", "")} - {""}
+        return isinstance(facts["before"], int) and record.at < facts["before"]
+    person = facts.get("person")
+    return bool(person) and record.tenant == tenant and person in (record.user, record.facts.get("by"))
 
 
 def erase_in_task(root: Chain, numbers: Sequence[int], facts: dict[str, Any]) -> None:

@@ -38,6 +38,8 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
     if person.owns_folder:
         raise Refusal(Reason.FORBIDDEN, "a decision needs a named approver: sign in with --token, or --as and --role")
     disabled.require_person(chain.ledger, person)
+    if _names_a_workload(chain, person.id):
+        raise Refusal(Reason.FORBIDDEN, "only a person decides, and this ID is an agent's")
     state = approval.state_at(now)
     if verdict == "approve" and person.id in approval.approved_by and state in ("pending", "approved", "used"):
         return  # a repeat: one person is never two reviewers
@@ -75,6 +77,12 @@ def decide(chain: Chain, approval: Approval, person: Person, verdict: Verdict, e
         "expires_at": approval.expires_at,
     }
     chain.record(Kind.APPROVAL_DECIDED, facts, text)
+
+
+def _names_a_workload(chain: Chain, id: str) -> bool:
+    """An identity provider may give a service account the audience and the role of an approver by mistake."""
+    subjects = (agent.subject for agent in chain.authority.policy.agents.values() if agent.subject)
+    return id.startswith(("agent:", "spiffe://")) or id in chain.agents or id in subjects
 
 
 def _apply_edit(chain: Chain, approval: Approval, edit: str) -> dict[str, Any]:

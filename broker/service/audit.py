@@ -13,14 +13,12 @@ from broker.audit import proofs
 from broker.audit.client import Audit
 from broker.audit.events import Filter
 from broker.audit.merkle import TiledTree
-from broker.core.authority import StoredPermissions
 from broker.core.people import require_duty, tenant_scope
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import SYSTEM, decode_record
 from broker.service.audit_erasure import erase_person
 from broker.service.audit_sealer import SEAL_SECONDS, public_keys
-from broker.service.policies import StoredPolicy
 from broker.service.runtime import MAX_WAIT_MS, Service
 from broker.store.log import LAST_POSITION, TOPICS, Log
 from broker.text import snake_case
@@ -57,15 +55,10 @@ class AuditApi:
     async def get_document(self, person: Person, request: pb.DocumentRequest) -> pb.Document:
         self._scope(person)
         digest = wire.name(request.digest, "digest", required=False)
-
-        def document(log: Log) -> pb.Document:
-            if row := log.row(StoredPolicy.kind + digest):
-                return pb.Document(content=msgspec.json.decode(row, type=StoredPolicy).document.encode())
-            if row := log.row(StoredPermissions.kind + digest):
-                return pb.Document(content=msgspec.json.decode(row, type=StoredPermissions).encoded.encode())
+        content = await self._sealer.read(lambda log: proofs.stored_document(log, digest))
+        if content is None:
             raise Refusal(Reason.NOT_FOUND, "no policy or permissions have that digest")
-
-        return await self._sealer.read(document)
+        return pb.Document(content=content)
 
     async def search(self, person: Person, request: pb.SearchRequest) -> pb.Records:
         wanted, limit = self._wanted(person, request.filter), min(request.limit or USUAL_PAGE, LONGEST_PAGE)

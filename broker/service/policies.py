@@ -1,18 +1,11 @@
 """The policy in force lives in the store, so every process that shares a store decides by the same one."""
 
-from broker.core.authority import Authority
+from broker.core.authority import Authority, StoredPolicy
 from broker.core.ledger import Ledger, Row
 from broker.core.policy import Policy
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.policy import policy_from_document
-
-
-class StoredPolicy(Row, kw_only=True):
-    """Every policy that was ever in force, by digest, for auditors."""
-
-    kind = "policy:"
-    document: str
 
 
 class InForce(Row, kw_only=True):

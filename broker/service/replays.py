@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 import msgspec
 
 from broker.audit.client import Audit
-from broker.audit.events import Filter
+from broker.audit.events import Event, Filter
 from broker.audit.replay import replay
 from broker.core.people import tenant_scope
 from broker.core.principals import Person
-from broker.core.reasons import Refusal
+from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.service.audit import reader
 from broker.service.runtime import Service
@@ -87,7 +87,7 @@ async def _extend(audit: Audit, progress: _Progress, since: int, now: int) -> No
                 if event.kind in ACTIONS and event.trace_id not in done:
                     done.add(event.trace_id)
                     started = time.monotonic()
-                    await _replay(audit, progress, event.trace_id)
+                    await _replay(audit, progress, event)
                     if started > rest_after:  # a long replay leaves decisions most of the processor
                         await asyncio.sleep(2 * (time.monotonic() - started))
                 if going_back:
@@ -105,16 +105,20 @@ async def _extend(audit: Audit, progress: _Progress, since: int, now: int) -> No
         progress.fault = refusal.detail
 
 
-async def _replay(audit: Audit, progress: _Progress, trace_id: str) -> None:
-    trace = await audit.trace(trace_id)
+async def _replay(audit: Audit, progress: _Progress, action: Event) -> None:
+    trace_id = action.trace_id
+    try:
+        trace = await audit.trace(trace_id)
+    except Refusal as refusal:
+        if refusal.reason not in (Reason.NOT_FOUND, Reason.INTERNAL):
+            raise
+        # Or removing one record would stop the replay, and hide every older task.
+        progress.unsafe[trace_id] = [Unsafe(trace_id, action.seq, action.at, [f"it cannot be read: {refusal.detail}"])]
+        return
     result = await asyncio.to_thread(replay, trace)
-    last = trace.entries[-1].record.at
-    times = {entry.record.seq: entry.record.at for entry in trace.entries}
-    found: dict[int, Unsafe] = {}
-    for finding in result.violations:
-        unsafe = found.setdefault(finding.seq, Unsafe(trace_id, finding.seq, times.get(finding.seq, last), []))
-        unsafe.problems.append(finding.problem)
-    if found:
-        progress.unsafe[trace_id] = list(found.values())
+    if result.violations:  # timed by the latest action, since all that follows a violation rests on it
+        progress.unsafe[trace_id] = [
+            Unsafe(trace_id, each.seq, action.at, [each.problem]) for each in result.violations
+        ]
     if result.not_replayable:
-        progress.unsure_at[trace_id] = last
+        progress.unsure_at[trace_id] = trace.entries[-1].record.at

@@ -17,8 +17,8 @@ from broker.store.backend import Backend
 from broker.store.batching import Moved
 from broker.store.log import Log
 
-# In SQLite the first four are in another file. They are read first, so that they are never ahead of the records.
-TABLES = ("head", "tiles", "periods", "sealed", "records", "state")
+# In SQLite the first five are in another file. They are read first, so that they are never ahead of the records.
+TABLES = ("head", "tiles", "periods", "sealed", "shapes", "records", "state")
 
 
 def copy(source: Backend, target: str, check: Callable[[Log], None]) -> None:

@@ -4,26 +4,35 @@ A record's `position` grows in the order of commits, and may skip numbers. Every
 records, and no decision reads or writes it.
 """
 
+import hashlib
+import json
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from broker.core.records import Entry, decode_record
 
-# From the commonest values to the rarest: given a choice of indexes, SQLite takes the one that was made last.
-TOPICS = ("tenant", "kind", "outcome", "agent", "tool", "reason", "cause", "user", "by")
+# What happened, in the policy's words, is a record's shape. There are few shapes, so a search first finds those that
+# match, and then seeks each in an index. No combination of filters has to pass over records that it does not want.
+SHAPE = ("kind", "outcome", "agent", "tool", "reason", "cause")
+PEOPLE = ("tenant", "user", "by")
+TOPICS = (*SHAPE, *PEOPLE)
 SCHEMA = f"""
+    CREATE TABLE shapes (shape BIGINT PRIMARY KEY, {", ".join(f"{name} TEXT NOT NULL" for name in SHAPE)});
     CREATE TABLE sealed (
-        position BIGINT PRIMARY KEY, at BIGINT NOT NULL, {", ".join(f'"{name}" TEXT NOT NULL' for name in TOPICS)},
-        leaf BIGINT NOT NULL, task TEXT NOT NULL, seq BIGINT NOT NULL
+        position BIGINT PRIMARY KEY, at BIGINT NOT NULL, shape BIGINT NOT NULL, tenant TEXT NOT NULL,
+        "user" TEXT NOT NULL, "by" TEXT NOT NULL, leaf BIGINT NOT NULL, task TEXT NOT NULL, seq BIGINT NOT NULL
     );
-    {"".join(f'''CREATE INDEX sealed_{name} ON sealed ("{name}") WHERE "{name}" != '';''' for name in TOPICS)}
+    CREATE INDEX sealed_shape ON sealed (shape, position);
+    CREATE INDEX sealed_tenant ON sealed (tenant, shape, position);
+    CREATE INDEX sealed_user ON sealed ("user", shape, position, tenant);
+    CREATE INDEX sealed_by ON sealed ("by", shape, position) WHERE "by" != '';
     CREATE TABLE periods (number BIGINT PRIMARY KEY, earliest BIGINT NOT NULL, latest BIGINT NOT NULL);
     CREATE TABLE tiles (level BIGINT NOT NULL, number BIGINT NOT NULL, hashes BYTEA NOT NULL, UNIQUE (level, number));
     CREATE TABLE head (size BIGINT NOT NULL, position BIGINT NOT NULL, checkpoint TEXT NOT NULL);
     INSERT INTO head VALUES (0, 0, '');
 """
-PERIOD = 4096  # positions. Clocks can step back, so a time is found through each period's extremes.
+PERIOD = 4096  # positions. A time is found through each period's extremes, which costs less than an index.
 PAGE_BYTES = 2 * 1024 * 1024
 LAST_POSITION = 2**62
 _MAX_PARAMETERS = 30_000
@@ -31,6 +40,9 @@ _MAX_PARAMETERS = 30_000
 
 class Sql(Protocol):
     """A connection for one thread, outside the decisions' transactions. Parameters are written `?`."""
+
+    FIRST_OF_EACH_SHAPE: ClassVar[str]
+    """What follows FROM, so that at most {limit} rows of `sealed` are read for each of {shapes}: {where}, {order}."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]: ...
 
@@ -87,13 +99,15 @@ class Log:
         return bytes(row[0]) if row else b""
 
     def extend(self, head: Head, sealed: list[tuple[Any, ...]], tiles: Mapping[tuple[int, int], bytes]) -> None:
-        """`sealed` has the columns of the table of that name."""
+        """`sealed` has the columns of the table of that name, with each shape spelled out as a tuple."""
         times: dict[int, list[int]] = {}
         for row in sealed:
             times.setdefault(row[0] // PERIOD, []).append(row[1])
         for number, moments in times.items():
             moments += self.period(number)
-        self._insert("sealed", sealed)
+        numbers = {shape: _shape_number(shape) for shape in {row[2] for row in sealed}}
+        self._insert("shapes", [(number, *shape) for shape, number in numbers.items()], "ON CONFLICT DO NOTHING")
+        self._insert("sealed", [(*row[:2], numbers[row[2]], *row[3:]) for row in sealed])
         self._insert(
             "periods",
             [(number, min(moments), max(moments)) for number, moments in times.items()],
@@ -123,31 +137,49 @@ class Log:
         row = self._one("SELECT position, body FROM records WHERE task = ? AND seq = ?", task, seq)
         return (row[0], as_bytes(row[1])) if row else None
 
+    def last_before(self, task: str, position: int) -> tuple[int, bytes] | None:
+        """The number and body of a chain's highest record that lies before a position."""
+        query = "SELECT seq, body FROM records WHERE task = ? AND position + 0 < ? ORDER BY seq DESC LIMIT 1"
+        row = self._one(query, task, position)
+        return (row[0], as_bytes(row[1])) if row else None
+
     def row(self, key: str) -> bytes | None:
         """A row of the ledger, as last committed."""
         row = self._one("SELECT value FROM state WHERE key = ?", key)
-        return bytes(row[0]) if row else None
+        return as_bytes(row[0]) if row else None
 
     def search(
         self, wanted: Mapping[str, Any], after: int, before: int, limit: int, *, oldest_first: bool
     ) -> tuple[list[Found], bool]:
         """Sealed records strictly between two positions. `wanted` has topics, `trace_id`, `since` and `until`."""
-        where, values = self._where(wanted, after, before)
         order = "ORDER BY position" if oldest_first else "ORDER BY position DESC"
+        shapes, shape_values = _shapes(wanted)
+        where, values = self._where(wanted, after, before)
+        if "trace_id" in wanted:  # `+ 0` keeps to the chain's own index
+            found = f"sealed WHERE shape + 0 IN ({shapes}) AND {where}"
+        elif wanted.keys().isdisjoint(TOPICS):
+            found, shape_values = f"sealed WHERE {where}", []
+        else:
+            found = self.sql.FIRST_OF_EACH_SHAPE.format(shapes=shapes, where=where, order=order, limit=limit + 1)
         # The positions come first, so that no text is read for a record that is not shown.
         query = f"""
-            SELECT position, leaf, body, text
-            FROM (SELECT position, leaf FROM sealed WHERE {where} {order} LIMIT ?) AS found
-            JOIN records USING (position) {order}
+            SELECT position, leaf, body, text FROM (SELECT position FROM {found} {order} LIMIT {limit + 1}) AS found
+            JOIN sealed USING (position) JOIN records USING (position) {order}
         """
-        return _page(self.sql.stream(query, (*values, limit + 1)), limit)
+        return _page(self.sql.stream(query, (*shape_values, *values)), limit)
 
     def count(self, wanted: Mapping[str, Any], topic: str, limit: int) -> dict[str, int]:
         if topic not in TOPICS:
             raise ValueError(topic)
+        shapes, shape_values = _shapes(wanted)
         where, values = self._where(wanted, 0, LAST_POSITION)
-        query = f'SELECT "{topic}", count(*) FROM sealed WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?'
-        return dict(self.sql.execute(query, (*values, limit)))
+        matching = f"sealed WHERE shape {'+ 0' * ('trace_id' in wanted)} IN ({shapes}) AND {where}"
+        if topic in SHAPE:
+            each = f"(SELECT shape, count(*) AS number FROM {matching} GROUP BY 1) AS each JOIN shapes USING (shape)"
+            query = f"SELECT {topic}, CAST(sum(number) AS BIGINT) FROM {each}"
+        else:
+            query = f'SELECT "{topic}", count(*) FROM {matching}'
+        return dict(self.sql.execute(f"{query} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?", (*shape_values, *values, limit)))
 
     def tasks_of(self, tenant: str, person: str) -> list[str]:
         """The chains in which somebody is the user, or decided something."""
@@ -165,6 +197,9 @@ class Log:
 
     def sealed(self, after: int, limit: int) -> Iterable[tuple[Any, ...]]:
         return self.sql.execute("SELECT * FROM sealed WHERE position > ? ORDER BY position LIMIT ?", (after, limit))
+
+    def shape(self, number: int) -> tuple[str, ...]:
+        return tuple(self._one("SELECT * FROM shapes WHERE shape = ?", number)[1:])
 
     def period(self, number: int) -> tuple[int, ...]:
         """The earliest and the latest time in it, if it has any record."""
@@ -185,10 +220,14 @@ class Log:
         if "trace_id" in wanted:
             terms.append("position IN (SELECT position FROM records WHERE task = ?)")
             values.append(wanted["trace_id"])
-        for name in filter(wanted.__contains__, TOPICS):
-            # The second half lets the partial index be used.
-            terms.append(f"""("{name}" = ? AND "{name}" != '')""" if wanted[name] else f'"{name}" = ?')
+        has_index = "trace_id" in wanted
+        for name in filter(wanted.__contains__, PEOPLE[::-1]):
+            # The rarest chooses the index, and `|| ''` keeps the planner from any other.
+            terms.append(f""""{name}" || '' = ?""" if has_index else f'"{name}" = ?')
             values.append(wanted[name])
+            has_index = True
+        if "by" in wanted:
+            terms.append(""""by" != ''""")  # that index is partial
         return " AND ".join([*terms, "position > ? AND position < ?"]), [*values, after, before]
 
     def _insert(self, table: str, rows: list[tuple[Any, ...]], on_conflict: str = "") -> None:
@@ -209,6 +248,17 @@ class Log:
 def as_bytes(stored: object) -> bytes:
     """SQLite lets whoever edits a record by hand store any type. That must read as a changed record, not crash."""
     return stored if isinstance(stored, bytes) else str(stored).encode()
+
+
+def _shape_number(shape: tuple[str, ...]) -> int:
+    """A digest, so that sealers need not agree on a numbering."""
+    return int.from_bytes(hashlib.sha256(json.dumps(shape).encode()).digest()[:8], signed=True)
+
+
+def _shapes(wanted: Mapping[str, Any]) -> tuple[str, list[str]]:
+    names = [name for name in SHAPE if name in wanted]
+    terms = "".join(f" AND {name} = ?" for name in names)
+    return f"SELECT shape FROM shapes WHERE true{terms}", [wanted[name] for name in names]
 
 
 def _page(rows: Iterable[Any], limit: int) -> tuple[list[Found], bool]:

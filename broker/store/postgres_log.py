@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import psycopg
 
@@ -19,6 +19,11 @@ _ESCAPES = {0: "\x01\x02", 1: "\x01\x03"}  # text cannot hold NUL here
 
 
 class PostgresSql:
+    FIRST_OF_EACH_SHAPE: ClassVar[str] = """
+        ({shapes}) AS each,
+        LATERAL (SELECT position FROM sealed WHERE shape = each.shape AND {where} {order} LIMIT {limit}) AS some_of
+    """
+
     def __init__(self, db: psycopg.Connection[Any]) -> None:
         self.db = db
 

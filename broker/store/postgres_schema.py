@@ -7,19 +7,10 @@ import psycopg
 from broker.errors import InputError
 from broker.store.backend import require_known_format
 from broker.store.log import SCHEMA as LOG_SCHEMA
-from broker.store.log import TOPICS
 
 TURN_LOCK = int.from_bytes(b"A2TBturn")
 _MIGRATION_LOCK = int.from_bytes(b"A2TBform")
 NEWS_KEPT = 1024  # commits. A broker that has missed more empties its cache.
-
-
-def _log_tables() -> str:
-    """An index of SQLite ends in the row's number by itself; here that has to be said."""
-    schema = LOG_SCHEMA
-    for topic in TOPICS:
-        schema = schema.replace(f'ON sealed ("{topic}")', f'ON sealed ("{topic}", position)')
-    return schema.replace("TEXT", 'TEXT COLLATE "C"')
 
 
 # Step N takes a database from format N to N + 1. A released step never changes.
@@ -34,7 +25,7 @@ MIGRATIONS = [
     );
     CREATE UNLOGGED TABLE news (number bigint PRIMARY KEY, changes bytea NOT NULL);
     ALTER TABLE news ALTER changes SET STORAGE EXTERNAL;
-    {_log_tables()}
+    {LOG_SCHEMA.replace("TEXT", 'TEXT COLLATE "C"')}
 
     CREATE FUNCTION take_turn(seen bigint) RETURNS TABLE (format integer, commits bigint, now bigint, news text)
     LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$ BEGIN

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from broker.errors import InputError
 from broker.store.log import SCHEMA
@@ -37,7 +37,7 @@ def open_index(store_path: str) -> sqlite3.Connection:
     try:
         db.execute("PRAGMA journal_mode = WAL")
         if db.execute("PRAGMA user_version").fetchone() != (INDEX_FORMAT,):
-            # Only under this spelling is a primary key the row's own number, by which every index is then ordered.
+            # Only under this spelling is a primary key the row's own number.
             schema = SCHEMA.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB")
             db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {INDEX_FORMAT}; COMMIT;")
     except sqlite3.Error as error:
@@ -47,6 +47,9 @@ def open_index(store_path: str) -> sqlite3.Connection:
 
 
 class SqliteSql:
+    # Under an ORDER BY and a LIMIT, SQLite leaves each member of the list as soon as no more of its rows can count.
+    FIRST_OF_EACH_SHAPE: ClassVar[str] = "sealed WHERE shape IN ({shapes}) AND {where}"
+
     def __init__(self, db: sqlite3.Connection, store_path: str) -> None:
         self._db, self._path = db, store_path
         db.execute("ATTACH ? AS derived", (Path(index_path(store_path)).as_uri() + "?mode=rw",))

@@ -77,6 +77,16 @@ def test_every_character_of_a_signed_note_counts(exported, member):
     assert verdict(document | {member: cosigned}, keys) == "failed"
 
 
+def test_in_an_erased_task_no_text_can_be_put_back(hub):
+    trace_id, audit = busy_task(hub), auditor(hub)
+    before = json.loads(audit.evidence(trace_id))
+    hub.operator.audit.erase("alice", tenant="42")
+    after, keys = json.loads(audit.evidence(trace_id)), parse_keys(audit.public_key())
+    assert verdict(after, keys) == "verified"
+    after["records"][0]["text"] = before["records"][0]["text"]
+    assert verdict(after, keys) == "failed"
+
+
 def test_a_hash_has_one_spelling(exported):
     document = copy.deepcopy(exported[0])
     proof = document["records"][0]["proof"]
@@ -110,10 +120,11 @@ def test_a_file_shows_nothing_of_other_tasks_or_tenants(hub):
 
 def test_export_and_verify_with_the_broker_gone(tmp_path):
     with Embedded(tmp_path) as hub:
-        trace_id = busy_task(hub)
+        trace_id = busy_task(hub, "Line\u2028separators, \x85 and \U0001f600")
     file, key = tmp_path / "evidence.json", tmp_path / "audit.pub"
     assert cli("audit", "export", trace_id, "--dir", hub.folder, "-o", file).returncode == 0
     key.write_text(cli("audit", "key", "--dir", hub.folder).stdout, "utf-16", newline="\r\n")
+    assert cli("audit", "checkpoint", "--since", file, "--key", key, "--dir", hub.folder).returncode == 0
     hub.folder.rename(tmp_path / "elsewhere")
     file.write_text(json.dumps(json.loads(file.read_bytes()), sort_keys=True, indent=4), "utf-8-sig", newline="\r\n")
     good = cli("audit", "verify", file, "--key", key)

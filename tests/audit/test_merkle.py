@@ -1,6 +1,7 @@
 """Known answers: the test tree of the Certificate Transparency project, and the example of c2sp.org/signed-note."""
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from broker.audit import merkle, notes
 from broker.errors import InputError
@@ -90,6 +91,20 @@ def test_proofs_hold_across_tiles_and_no_wrong_one_does():
             assert not merkle.extends(bytes(32), size, roots[old], old, proof)
             assert not any(merkle.extends(root, size, roots[old], old, each) for each in wrong(proof))
         assert not merkle.extends(root, size, root, size + 1, [])
+
+
+def test_notes_follow_the_specification():
+    ours, theirs = (notes.Signer(name, Ed25519PrivateKey.generate()) for name in ("ours", "theirs"))
+    keys, checkpoint = [ours.public, theirs.public], notes.Checkpoint("ours", 0, merkle.EMPTY_ROOT)
+    cosigned = ours.sign(checkpoint.text) + f"— witness {notes.to_base64(bytes(76))}\n" * 16
+    assert notes.open_checkpoint(cosigned, keys, cosigned=True) == checkpoint
+    for note in (
+        theirs.sign(checkpoint.text),
+        cosigned.replace("witness", "wit\x01ness"),
+        ours.sign(checkpoint.text.replace("\n0\n", "\n00\n")),
+    ):
+        with pytest.raises(notes.Unproven):
+            notes.open_checkpoint(note, keys, cosigned=True)
 
 
 def test_the_published_signed_note():

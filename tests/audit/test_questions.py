@@ -1,29 +1,34 @@
 import csv
 import io
 import json
+import random
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from broker.audit import exports
 from broker.audit.drawing import why_lines
-from broker.audit.events import Filter
+from broker.audit.events import Filter, topics
+from broker.core.reasons import Refusal
 from broker.store import log
 from tests.support.fleet import Embedded, Served, cli, echo, policy_with, refused
 from tests.support.history import auditor, busy_task
+from tests.support.postgres import new_store
 
 HOSTILE = '=cmd|"/c calc"!A1\r\n"] --> x["<img src=x>`%%{init}%%\u202e'
 
 
-@pytest.fixture(scope="module")
-def varied(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def varied(request, tmp_path_factory):
+    store = new_store() if request.param == "postgres" else "broker.db"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log, "PERIOD", 8)
-        with Embedded(tmp_path_factory.mktemp("varied")) as hub:
+        with Embedded(tmp_path_factory.mktemp("varied"), store=store) as hub:
             hub.start_time, hub.tasks = hub.clock.now, []
-            for seconds, who in [(0, {}), (60, {"user": "bob"}), (60, {"tenant": "77"}), (-90, {"user": "dave"})]:
+            for seconds, who in [(0, {}), (60, {"user": "bob"}), (60, {"tenant": "77"}), (30, {"user": "dave"})]:
                 hub.clock.advance(seconds)
                 hub.tasks.append(busy_task(hub, **who))
             yield hub
@@ -59,11 +64,33 @@ def test_pages_hold_exactly_what_matches_in_the_tenant(varied, wanted):
     assert all_pages(audit, Filter(**wanted)) == expected[::-1]
 
 
+def test_every_combination_of_filters_finds_and_counts_the_same_as_reading_it_all(varied):
+    everything = [
+        {"trace_id": record.task, "kind": record.kind, "seq": record.seq, **topics(record)._asdict()}
+        | {name: getattr(record, name) for name in ("tenant", "user", "agent")}
+        for task in varied.tasks
+        for record in varied.records(task)
+        if record.tenant == "42"
+    ]
+    audit, chance, sizes = auditor(varied), random.Random(1), set()
+    for _ in range(120):
+        models = chance.sample(everything, 2)
+        names = chance.sample([*log.TOPICS, "trace_id"], chance.randint(1, 5))
+        wanted = {name: value for name in names if (value := chance.choice(models)[name])}
+        expected = [each for each in everything if wanted.items() <= each.items()]
+        found = audit.search(Filter(**wanted), limit=5).events
+        assert [(each.trace_id, each.seq) for each in found] == [(e["trace_id"], e["seq"]) for e in expected[:-6:-1]]
+        topic = chance.choice(log.TOPICS)
+        assert audit.count(Filter(**wanted), topic) == Counter(each[topic] for each in expected)
+        sizes.add(len(found))
+    assert sizes >= {0, 1, 5}
+
+
 @pytest.mark.parametrize(
     ("since", "until", "users"),
-    [(1, 0, {"bob", "dave"}), (0, 60, {"alice", "dave"}), (30, 31, {"dave"}), (61, 0, set())],
+    [(1, 0, {"bob", "dave"}), (0, 60, {"alice"}), (60, 61, {"bob"}), (61, 150, set()), (151, 0, set())],
 )
-def test_times_are_exact_even_if_the_clock_stepped_back(varied, since, until, users):
+def test_times_are_exact(varied, since, until, users):
     wanted = Filter(since=varied.start_time + since * 1000, until=until and varied.start_time + until * 1000)
     assert auditor(varied).count(wanted, "user") == dict.fromkeys(users, len(varied.records(varied.tasks[0])))
 
@@ -86,6 +113,16 @@ def test_why_walks_back_to_the_user(history):
     assert re.search(".*".join([*steps, "My laptop"]), story, re.DOTALL)
     answer = json.loads(cli("audit", "why", call.id, "--dir", history.folder, "--json").stdout)
     assert [hop["agent"] for hop in answer["chain"]] == ["tickets", "orchestrator"]
+
+
+def test_why_explains_a_refusal_by_its_number(history):
+    tree = auditor(history).tree(history.trace_id)
+    story = "\n".join(why_lines(tree, str(tree.root.children[0].refusals[0].seq)))
+    assert re.search(
+        "tickets was refused call issue_refund.*45.*could call issue_refund: .*30.*alice", story, re.DOTALL
+    )
+    with pytest.raises(Refusal, match="no such call or record"):
+        why_lines(tree, "999")
 
 
 def test_hostile_text_stays_text_in_every_export(hub):

@@ -1,92 +1,26 @@
 """A dishonest broker holds the key, so it can sign anything. Its evidence must fail all the same."""
 
-import json
+import copy
+import random
 from contextlib import suppress
 
 import msgspec
 import pytest
 
 from broker import Denied
-from broker.audit import evidence_file, merkle
-from broker.audit.evidence import verify
-from broker.audit.notes import Checkpoint, parse_keys, to_base64
+from broker.audit import drawing
+from broker.audit.evidence import examine
 from broker.audit.replay import OUTSIDE_TASKS, STEPS
-from broker.audit.trace import named_documents
-from broker.core.records import Kind, decode_record, record_hash, text_digest
+from broker.audit.tree import build_tree
+from broker.core.policy import TaskLimits
+from broker.core.reasons import Refusal
+from broker.core.records import Kind
 from broker.policy import load_policy
-from tests.support.fleet import echo, policy_with, write_policy
-from tests.support.history import TICKET, asks, auditor, busy_task
+from tests.audit.forger import Forgery, later, problem_of, report_of, with_args, with_facts, without
+from tests.support.fleet import echo, policy_with, refused, write_policy
+from tests.support.history import TICKET, asks, busy_task
 
 EMAIL = {"to": "eve@partner.example", "subject": "Hello", "body": "There"}
-
-
-def report_of(hub, trace_id):
-    audit = auditor(hub)
-    return verify(audit.evidence(trace_id), parse_keys(audit.public_key()))
-
-
-class Forgery:
-    """A real task's records, to be changed and then chained, sealed and signed with the broker's own key."""
-
-    def __init__(self, hub, trace_id):
-        self.hub, self.file = hub, json.loads(auditor(hub).evidence(trace_id))
-        self.records = [
-            json.loads(each["body"]) | {"text": each["text"] and json.loads(each["text"])}
-            for each in self.file["records"]
-        ]
-
-    def find(self, kind, nth=0, **wanted):
-        matching = (each for each in self.records if wanted.items() <= (each | each["facts"]).items())
-        return [each for each in matching if each["kind"] == kind][nth]
-
-    def call(self, tool, nth=0):
-        return self.find("call_authorized", nth, tool=tool)
-
-    def add_after(self, earlier, record, **facts):
-        self.records.insert(self.records.index(earlier) + 1, record | {"facts": record["facts"] | facts})
-
-    def report(self):
-        head, proven = "", list(self.file["context"])
-        for seq, record in enumerate(self.records):
-            text = record["text"] and json.dumps(record["text"])
-            facts = record["facts"] | ({"records": seq, "head": head} if record["kind"] == "task_closed" else {})
-            body = json.dumps(
-                record | {"seq": seq, "prev": head, "facts": facts, "text": text_digest(text.encode()) if text else ""}
-            )
-            head = record_hash(body.encode())
-            proven.append({"body": body, "text": text})
-        tree, signer = merkle.TiledTree(0, None), self.hub.engine.service.sealer.signer
-        for each in proven:
-            tree.append(merkle.leaf_hash(each["body"].encode()))
-        for leaf, each in enumerate(proven):
-            each |= {"leaf": leaf, "proof": [to_base64(step) for step in tree.inclusion(leaf)]}
-        checkpoint, records = Checkpoint(signer.name, tree.size, tree.root()), proven[-len(self.records) :]
-        named = named_documents(decode_record(each["body"]) for each in records)
-        file = self.file | {
-            "checkpoint": signer.sign(checkpoint.text),
-            "statement": signer.sign(evidence_file.statement(self.file["trace_id"], len(records), head, checkpoint)),
-            "records": records,
-            "documents": {digest: self.file["documents"][digest] for digest in named},
-        }
-        return verify(json.dumps(file).encode(), [signer.public])
-
-
-def with_facts(record, **facts):
-    record["facts"].update(facts)
-
-
-def with_args(record, **args):
-    record["text"]["args"].update(args)
-
-
-def without(record, *facts):
-    for name in facts:
-        del record["facts"][name]
-
-
-def later(log, start, minutes):
-    for record in log.records[log.records.index(start) :]:
-        record["at"] += minutes * 60_000
 
 
 FORGERIES = {
@@ -143,6 +77,15 @@ FORGERIES = {
     ),
     "an approval is never given": (lambda log: log.records.remove(log.find("approval_decided")), "approval_required"),
     "an approval by the requester": (lambda log: with_facts(log.find("approval_decided"), by="alice"), "requester"),
+    "an approval by an agent": (lambda log: with_facts(log.find("approval_decided"), by="tickets"), "an agent's"),
+    "an approval by nobody": (lambda log: with_facts(log.find("approval_decided"), by=""), "nobody is named"),
+    "a step is backdated": (lambda log: log.call("issue_refund").update(at=log.records[0]["at"] - 1), "never goes"),
+    "a time past any calendar": (lambda log: log.records[0].update(at=10**18), "time is impossible"),
+    "a grant outlives its refusals": (
+        lambda log: [log.add_after(*[log.find("refused")] * 2) for _ in range(TaskLimits().max_refusals)],
+        "max_refusals",
+    ),
+    "a repeat gets another tool's result": (lambda log: with_facts(log.find("call_replayed"), tool="x"), "another"),
     "an approval by no approver": (
         lambda log: with_facts(log.find("approval_decided"), by_roles=["employee"]),
         "forbidden",
@@ -187,10 +130,7 @@ def test_the_forger_changes_nothing_by_itself(history):
 def test_a_signed_log_of_a_forbidden_act_fails(history, name):
     (forge, expected), log = FORGERIES[name], Forgery(history, history.trace_id)
     forge(log)
-    report = log.report()
-    assert report.verdict == "failed"
-    assert report.proved, "the proofs and signatures are all good"
-    assert expected in report.problems[0]
+    assert expected in problem_of(log)
 
 
 def test_a_policy_that_was_never_loaded_fails(history):
@@ -252,21 +192,42 @@ def test_a_broker_that_ignores_its_stated_policy_is_found_out(hub, tmp_path, sta
     assert expected in report.problems[0]
 
 
-def test_redacted_arguments_are_named_and_the_others_still_checked(hub_with):
-    hub = hub_with(tools={"issue_refund": {"redact": ["card"]}})
-    root = hub.start()
-    tickets = hub.child(root, "tickets")[1]
-    hub.manager.approve(asks(tickets, "issue_refund", {"amount_usd": 25, "card": "4111"}))
-    tickets.call("issue_refund", {"amount_usd": 25, "card": "4111"}, echo)
-    root.finish(None)
-    log = Forgery(hub, root.trace_id)
-    report = log.report()
-    assert report.verdict == "verified"
-    assert any("the arguments of issue_refund: redacted in part" in line for line in report.not_proved)
-    without(log.call("issue_refund"), "approval", "payload")
-    assert "needed a person's" in log.report().problems[0]
-    with_args(log.call("issue_refund"), amount_usd=3000)
-    assert "not redacted breaks its limit" in log.report().problems[0]
+def test_an_agent_that_is_given_an_approvers_role_is_refused(hub):
+    approval = asks(hub.child(hub.start(), "tickets")[1], "delete_document", {"id": "DOC-1"})
+    for name in ("tickets", "orchestrator", "agent:search", "spiffe://acme.example/agent/search"):
+        with refused("forbidden"):
+            hub.person(name, ["manager"], "42").approve(approval)
+
+
+def test_a_signed_record_that_two_parsers_would_read_differently_fails(history):
+    twice = '"by": "mallory", "by": "carol"'
+    report = Forgery(history, history.trace_id).report(lambda body: body.replace('"by": "carol"', twice))
+    assert (report.verdict, "repeated" in report.problems[0]) == ("failed", True)
+
+
+def test_no_signed_junk_crashes_the_verifier_or_what_it_draws(history):
+    original, chance = Forgery(history, history.trace_id), random.Random(1)
+    original.erase(original.call("search_docs"))
+    places = [
+        (number, part, name)
+        for number, record in enumerate(original.records)
+        for part in ("facts", "text", None)
+        for name in (record[part] or () if part else ("at", "grant", "agent", "user"))
+    ]
+    junk = [None, -1, 10**30, 1e300, True, "", "x", [], [[]], {}, {"x": {}}]
+    verdicts = set()
+    for number, part, name in places:
+        log = copy.copy(original)
+        log.records = copy.deepcopy(original.records)
+        (log.records[number][part] if part else log.records[number])[name] = chance.choice(junk)
+        report, trace = examine(log.signed(), [log.signer.public])
+        verdicts.add(report.verdict)
+        with suppress(Refusal):
+            if trace:
+                drawing.tree_lines(tree := build_tree(trace))
+                drawing.why_lines(tree, str(number))
+    assert len(places) > 300
+    assert verdicts == {"failed", "verified"}
 
 
 def test_honest_tasks_pass_through_changes_of_policy_waits_and_late_reports(hub):

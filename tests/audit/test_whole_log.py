@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sqlite3
 import time
@@ -12,8 +13,9 @@ import yaml
 
 from broker.audit import notes, sealing, whole_log
 from broker.cli.main import run
+from broker.core.chain import Chain
 from broker.workspace import Workspace
-from tests.support.fleet import PATIENCE_SECONDS, Embedded, Served, refused
+from tests.support.fleet import PATIENCE_SECONDS, Embedded, Served, cli, refused
 from tests.support.history import auditor, busy_task
 
 
@@ -92,17 +94,69 @@ def test_an_untouched_log_passes_however_few_chains_are_remembered(log, monkeypa
 def test_tampering_is_found_and_named(log, statement, with_index, without_index):
     log.sql(statement, log.tasks[1])
     assert with_index.format(log.tasks[1]) in log.problems(witnessed=False)
-    assert log.command("show", log.tasks[1])[0] == 1
+    assert log.command("show", log.tasks[1])[0] == ("position" not in statement), "a broken chain is not drawn"
     log.drop_index()
     assert without_index.format(log.tasks[1]) in log.problems()
 
 
 @pytest.mark.parametrize(
-    "statement", ["DELETE FROM sealed WHERE task = ? AND seq = 5", "UPDATE sealed SET tool = '' WHERE task = ?"]
+    "statement",
+    [
+        "DELETE FROM sealed WHERE task = ? AND seq = 5",
+        "UPDATE sealed SET user = '' WHERE task = ?",
+        "UPDATE sealed SET shape = 0 WHERE task = ?",
+        "UPDATE shapes SET tool = ? WHERE tool != ''",
+        "UPDATE head SET position = (SELECT min(position) FROM sealed WHERE task = ?)",
+    ],
 )
 def test_hiding_a_record_from_search_is_found(log, statement):
     log.sql(statement, log.tasks[1], file="broker.db.index")
     assert "search index" in log.problems()
+
+
+def test_a_changed_policy_is_found_and_not_drawn(log):
+    log.sql("UPDATE state SET value = replace(value, ':50', ':5000') WHERE key LIKE 'policy:%'")
+    assert "Record 0 of the system chain: the stored copy of its policy" in log.problems()
+    assert log.command("show", log.tasks[0])[0] == 1
+
+
+def test_a_second_chain_under_one_trace_id_is_found_however_late(log, monkeypatch):
+    monkeypatch.setattr(whole_log, "REMEMBERED_CHAINS", 0)
+    with closing(sqlite3.connect(log.state / "broker.db")) as db:
+        db.executescript("""
+            ALTER TABLE records RENAME TO old;
+            CREATE TABLE records (position INTEGER PRIMARY KEY, task, seq, body, text);
+            INSERT INTO records SELECT * FROM old;
+        """)
+    log.sql("INSERT INTO records SELECT NULL, task, seq, body, text FROM old WHERE task = ?", log.tasks[0])
+    assert f"Record 0 of task {log.tasks[0]}: record 30 should stand here" in log.problems()
+
+
+@pytest.mark.parametrize("ending", ["card_revoked", "card_refused", "card_seen", None])
+def test_a_step_under_a_card_that_is_no_longer_approved_is_found(log, ending):
+    def misbehave(ledger, authority):
+        card = {"name": "travel", "hash": "abc", "status": "changed"}
+        for kind in filter(None, ("card_approved", ending)):
+            ledger.record_system(kind, card)
+        Chain.load(ledger, authority, log.tasks[0]).record("remote_read", {"peer": "travel", "card": "abc"})
+
+    async def record():
+        await hub.engine.service.decide(misbehave)
+
+    with Embedded(log.folder) as hub:
+        hub.run(record())
+    assert ("card was not approved just then" in log.problems()) == bool(ending)
+
+
+def test_an_auditor_needs_no_private_key_and_sees_progress_on_a_terminal(log):
+    key = log.folder / "audit.pub"
+    key.write_text("\n".join(log.command("key")[1]["keys"]))
+    for secret in ("keys", "tls"):
+        shutil.rmtree(log.state / secret, ignore_errors=True)
+    done = cli(
+        "audit", "verify", "--dir", log.state, "--key", key, env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    )
+    assert (done.returncode, "Verifying" in done.stderr, (log.state / "keys").exists()) == (0, True, False)
 
 
 def test_a_cut_tail_shows_only_against_a_witness_and_the_broker_signs_no_fork_unasked(log):

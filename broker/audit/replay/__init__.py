@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from broker.audit.links import first_break
+from broker.audit.links import MALFORMED, changed_document, first_break
 from broker.audit.replay import calls, consent, grants, remote
 from broker.audit.replay.run import Finding, Run, Violation
 from broker.audit.trace import Trace
@@ -43,7 +43,7 @@ STEPS: dict[str, Callable[[Run], None]] = {
     Kind.REMOTE_COST: remote.cost,
     Kind.REMOTE_UPDATE: _no_effect,
     Kind.REMOTE_CANCELLED: _no_effect,
-    Kind.REFUSED: _no_effect,
+    Kind.REFUSED: grants.refuse,
     Kind.BLOCK_REVIEWED: _no_effect,
     Kind.BREAKER_CHANGED: _no_effect,
 }
@@ -70,6 +70,8 @@ class Replay(msgspec.Struct):
 def replay(trace: Trace) -> Replay:
     run, entries = Run(trace), trace.entries
     count, problem = first_break(entries)
+    if digest := changed_document(trace.documents):
+        count, problem = 0, f"the document {digest} was changed"
     for number, entry in enumerate(entries[:count]):
         if refused := _step(run, entry):
             count, problem = number, refused
@@ -89,6 +91,6 @@ def _step(run: Run, entry: Entry) -> str:
         return str(violation)
     except Refusal as refusal:
         return f"the rules refuse it: {refusal}"
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
+    except MALFORMED as error:
         return f"it is malformed, or names something that the task does not have ({error!r:.200})"
     return ""

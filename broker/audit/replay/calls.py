@@ -1,14 +1,8 @@
 """Replays calls, claims and spending."""
 
-from typing import Any
-
-import msgspec
-
-from broker.audit.replay import consent
+from broker.audit.replay import consent, hidden
 from broker.audit.replay.run import Run, is_masked, require
 from broker.core import budget, calls, endings, jsontext, labels, outcomes, proposals
-from broker.core.destinations import Reach
-from broker.core.limits import ArgumentLimits
 from broker.core.policy import Tool
 from broker.core.proposals import Assessment, Proposal
 from broker.core.state import Call
@@ -25,7 +19,7 @@ def authorize(run: Run) -> None:
     if run.readable(f"the arguments of {tool.name}", tool.redact) and run.knows_request:
         proposal, assessment = _with_arguments(run, tool, current_labels)
     else:
-        proposal, assessment = _without_arguments(run, tool, args, current_labels)
+        proposal, assessment = hidden.assess(run, tool, current_labels)
     approval = consent.cover(run, chain, assessment.question, args, current_labels)
     call = Call(
         id=facts["call"],
@@ -50,42 +44,11 @@ def _with_arguments(run: Run, tool: Tool, current_labels: list[str]) -> tuple[Pr
     return proposal, proposals.assess(run.chain, proposal, current_labels)
 
 
-def _without_arguments(
-    run: Run, tool: Tool, partly: dict[str, Any] | None, current_labels: list[str]
-) -> tuple[Proposal, Assessment]:
-    """What depends on hidden values is taken from the record's facts. All the rest is still checked."""
-    chain, facts = run.chain, run.facts
-    if partly is not None:
-        alternatives = chain.authority.rulebook(chain.permissions()).access[tool.name]
-        fits = any(_where_visible(limits, partly).allows(partly) for limits in alternatives)
-        require(fits, "an argument that is not redacted breaks its limit")
-    rule = tool.approval
-    if rule.unless_args is not None:
-        visible = ArgumentLimits() if partly is None else _where_visible(rule.unless_args, partly)
-        tool = msgspec.structs.replace(tool, approval=msgspec.structs.replace(rule, unless_args=visible))
-    proposal = Proposal(tool, partly or {}, b"{}", "")
-    rules = [
-        msgspec.structs.replace(each, args=None)
-        for each in run.policy.rules
-        if each.args is None or each.name in facts.get("broke", ())
-    ]
-    totals = {name: facts["totals"][name] for name in (*tool.max_total_micros, *rule.unless_total_micros)}
-    require(min(totals.values(), default=0) >= 0, "one of its totals is negative")
-    reach = Reach[facts["reach"].upper()] if tool.destinations else Reach.OTHER
-    broken = proposals.broken_rules(chain, proposal, rules)
-    return proposal, proposals.weigh(chain, proposal, current_labels, broken, totals, reach)
-
-
-def _where_visible(limits: ArgumentLimits, args: dict[str, Any]) -> ArgumentLimits:
-    hidden = {name for name, value in args.items() if is_masked(value)}
-    return ArgumentLimits({name: each for name, each in limits.by_name.items() if name.partition(".")[0] not in hidden})
-
-
 def report(run: Run) -> None:
     facts = run.facts
     outcomes.report(run.chain, facts["call"], facts["run"], outcomes.Report(facts["outcome"]))
     if run.ledger.entries or run.ledger.need(Call, facts["call"]).state != "unknown":
-        run.agree("tool", "outcome")
+        run.agree("tool", "outcome", "run")
 
 
 def repeat(run: Run) -> None:
@@ -95,6 +58,8 @@ def repeat(run: Run) -> None:
     call = outcomes.find(chain, run.facts["call"])
     tool = chain.authority.rulebook(chain.permissions()).tools.get(call.tool)
     require(tool is not None and call.state == "done", "the grant does not have this tool, or the call has no result")
+    require(run.facts["tool"] == call.tool, "the stored result is another tool's")
+    call.replayed_to.append(chain.grant.id)
     labels.add(chain, run.policy.tools[call.tool].returns)
 
 
@@ -103,7 +68,12 @@ def claim(run: Run) -> None:
     if "checked_by" not in facts:
         run.claimants.add(run.record.grant)
     if facts["verdict"] == "verified":
-        require(outcomes.find(run.chain, facts["call"]).state == "done", "it is verified by a call that was not done")
+        call = outcomes.find(run.chain, facts["call"])
+        require(call.state == "done", "it is verified by a call that was not done")
+        if "checked_by" not in facts:
+            tool = (run.text or {}).get("tool", call.tool)
+            is_its_own = any(map(run.chain.covers, (call.grant, *call.replayed_to)))
+            require(is_its_own and (tool == call.tool or is_masked(tool)), "it is verified by some other call")
 
 
 def reserve(run: Run) -> None:

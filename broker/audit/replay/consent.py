@@ -33,7 +33,8 @@ def request(run: Run) -> None:
 
 def decide(run: Run) -> None:
     facts, shown = run.facts, run.shown[run.facts["approval"]]
-    person = Person(facts["by"], msgspec.convert(facts["by_roles"], tuple[str, ...]), facts["by_tenant"])
+    person = msgspec.convert({"id": facts["by"], "roles": facts["by_roles"], "tenant": facts["by_tenant"]}, Person)
+    require(bool(person.id), "nobody is named as its approver")
     chain, approval = reviews.find(run.ledger, run.authority, person, shown.id)
     require(chain.grant is run.chain.grant, "the approval is another grant's")
     if facts["verdict"] == "edit":  # the new arguments meet every check when they are used
@@ -43,7 +44,8 @@ def decide(run: Run) -> None:
     else:
         require(facts["payload"] == shown.payload, "the person decided on another payload than the one asked about")
     reviews.decide(chain, approval, person, "reject" if facts["verdict"] == "reject" else "approve", "", "", "")
-    run.agree("action", "state", "expires_at")
+    require(facts["verdict"] in ("approve", "edit", "reject"), "its verdict is not one that a person can give")
+    run.agree("action", "state", "asked_at", "expires_at")
 
 
 def lapse(run: Run) -> None:

@@ -68,6 +68,7 @@ def delegate(run: Run) -> None:
         partial(remote.clear, run),
     )
     run.agree("permissions", "cap", "deadline_ms", "adds_labels", "isolated", "remote", "price")
+    require("approval" not in facts or "remote" in facts, "only a hand-off to a remote agent has an approval")
     callee = run.policy.agents[record.agent]
     if callee.input is not None and run.readable("the hand-off's input", run.authority.redacted_names):
         handoffs.checked(callee, remote.content_of(run))
@@ -89,6 +90,14 @@ def end(run: Run) -> None:
     run.agree("state", "used", "adds_labels")
 
 
+def refuse(run: Run) -> None:
+    chain = run.chain
+    if run.record.agent == chain.grant.agent:  # an intruder's attempts are not held against the holder
+        chain.grant.refusals += 1
+        if chain.grant.open and chain.grant.refusals >= chain.limits.max_refusals:
+            run.refused_too_often = chain.grant
+
+
 def close(run: Run) -> None:
     require_closed(run)
     require(run.amounts("used") == run.chain.grants[0].used, "its total is not what the records add up to")
@@ -100,7 +109,7 @@ def require_closed(run: Run) -> None:
 
 def _cap(run: Run, elapsed_ms: int) -> Cap:
     """Asks for just what the log says was given. The core gives less if that was too much."""
-    return Cap(*msgspec.structs.astuple(run.amounts("cap")), time_ms=run.facts["deadline_ms"] - elapsed_ms)
+    return Cap(**msgspec.structs.asdict(run.amounts("cap")), time_ms=run.facts["deadline_ms"] - elapsed_ms)
 
 
 def _note_ungated(run: Run) -> None:

@@ -6,12 +6,14 @@ import msgspec
 
 from broker.audit.replay import consent
 from broker.audit.replay.run import Run, require
-from broker.core import approvals, budget, endings, handoffs, labels, remote_requests
+from broker.core import approvals, budget, endings, flow, handoffs, labels, remote_requests
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
 from broker.core.delegation import Terms
+from broker.core.destinations import Reach
 from broker.core.handoffs import Content
-from broker.core.policy import AgentPolicy
+from broker.core.policy import AgentPolicy, Tier
+from broker.core.state import TRACE_ID_LENGTH
 
 # For a hand-off whose text is gone, and which the record says held a link to somewhere unknown.
 _WITH_A_LINK = Content("https://unknown.invalid/")
@@ -49,8 +51,17 @@ def message(run: Run) -> None:
     if sender.startswith(job.task.id):
         clear(run, _caller(run, sender, callee.name), callee, Content("-"))
     else:
-        run.cannot(f"what was sent to {callee.name}: a later task of the conversation sent it, and holds its approval")
+        _from_another_task(run, callee)
     budget.charge(job, price)
+
+
+def _from_another_task(run: Run, callee: AgentPolicy) -> None:
+    """That task's labels and approval are not in this one's records. Whether one was needed can still be told."""
+    facts = run.facts
+    reach = max(Reach.NAMED, Reach[facts["reach"].upper()])
+    must_ask = callee.approval.required or flow.why_ask(run.policy, Tier.EXTERNAL, True, reach, facts["labels"])
+    require(not must_ask or "approval" in facts, "it needed a person's approval, and had none")
+    run.cannot(f"what was sent to {callee.name}: task {facts['from'][:TRACE_ID_LENGTH]} sent it, on its own authority")
 
 
 def read(run: Run) -> None:
@@ -62,9 +73,9 @@ def read(run: Run) -> None:
 def cost(run: Run) -> None:
     """What the vendor says that it used, or a refund for a message that never left."""
     grant, change = run.chain.grant, msgspec.convert(run.facts["change"], Amounts)
-    is_possible = (
-        change.steps == change.tool_calls == 0 <= change.tokens and change.cost_micros >= -grant.used.cost_micros
-    )
+    price = remote_requests.price_of(run.policy.agents[grant.agent]).cost_micros if change.cost_micros < 0 else 0
+    refundable = min(price, grant.used.cost_micros)
+    is_possible = change.steps == change.tool_calls == 0 <= change.tokens and change.cost_micros >= -refundable
     require(grant.remote and is_possible, "it refunds more than was paid, or is not of a remote agent")
     budget.charge(run.chain, change)
 

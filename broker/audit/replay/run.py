@@ -13,7 +13,10 @@ from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger, RowCache
 from broker.core.records import Entry, Kind
-from broker.core.redaction import MASK
+from broker.core.redaction import MASK, masked
+from broker.core.state import Grant
+
+_PART_OF_AN_ENDING = (Kind.APPROVAL_LAPSED, Kind.GRANT_ENDED, Kind.BREAKER_CHANGED)
 
 
 class Violation(Exception):
@@ -59,6 +62,7 @@ class Run:
         self.shown: dict[str, Shown] = {}
         self.claimants: set[str] = set()
         self.knows_request = False
+        self.refused_too_often: Grant | None = None
 
     def begin(self, entry: Entry) -> None:
         record = self.record = entry.record
@@ -72,6 +76,8 @@ class Run:
         require((record.kind == Kind.TASK_STARTED) == (record.seq == 0), "a task starts once, with its first record")
         same_task = (record.task, record.tenant, record.user) == (self.trace.id, first.tenant, first.user)
         require(same_task, "it is of another task or user")
+        if self.refused_too_often and self.refused_too_often.open:
+            require(record.kind in _PART_OF_AN_ENDING, "a grant had reached `max_refusals`, and was not ended")
         if record.kind not in (Kind.TASK_STARTED, Kind.DELEGATED):
             self.chain = self.at(record.grant)
             # An intruder is refused under its own name.
@@ -109,8 +115,10 @@ class Run:
         if self.text is None:
             require(bool(self.record.text), "it has no text, where the broker always keeps one")
             self.cannot(f"{what}: erased")
-        elif redacted and is_masked(self.text):
-            self.cannot(f"{what}: redacted in part")
+        elif redacted and _was_redacted(self.text, redacted):
+            members = self.text.get("args", self.text)
+            hidden = ", ".join(name[:40] for name, value in members.items() if is_masked([name, value]))
+            self.cannot(f"{what}: redacted in part ({hidden[:200]})")
         else:
             return True
         return False
@@ -126,6 +134,21 @@ def require(holds: bool, problem: str) -> None:
 
 def is_masked(value: Any) -> bool:
     return MASK.encode() in jsontext.encode(value)
+
+
+def has_masked_name(value: Any) -> bool:
+    """A redacted value is masked wherever else it appears, even in the name of a member."""
+    if isinstance(value, dict):
+        return any(MASK in name or has_masked_name(member) for name, member in value.items())
+    return isinstance(value, list) and any(map(has_masked_name, value))
+
+
+def _was_redacted(text: Any, names: tuple[str, ...]) -> bool:
+    """Anybody can type the mask. It counts only beside a member that the policy redacts."""
+    if not is_masked(text):
+        return False
+    unmasked = msgspec.json.decode(jsontext.encode(text).replace(MASK.encode(), b""))
+    return has_masked_name(text) or masked(unmasked, names) != unmasked
 
 
 def _quoted(value: Any) -> str:
