@@ -1,9 +1,9 @@
 """What each adapter adds to a framework's own time, and how long `from broker import Agent, gated` takes.
 
 Median milliseconds, with a scripted model, an embedded broker and every commit synced. The same agent runs bare and
-gated, in turns. A turn is one model call and one write. `added_per_call` is per tool call beyond the first in one turn,
-so no model call is in it, and `added_per_turn` per turn beyond the first. `gate_alone` is the same work done on a gate
-directly. The `large` agent has 100 tools and a 100 kB prompt.
+gated, in turns. A call is one write with the model call that asks for it, which takes four commits. `gate_alone` is
+that same work done on a gate directly, and `vs_gate_alone` the adapter's added time over it. A parallel call is one
+more write in the same turn, where commits are shared. The `large` agent has 100 tools and a 100 kB prompt.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks import harness
@@ -40,41 +41,40 @@ def per_extra(times: dict[str, list[float]], shape: str) -> float:
     return (statistics.median(times[shape]) - statistics.median(times["one"])) / EXTRA
 
 
+async def time_gate(team: Team, user: str) -> float:
+    async with team.task("assistant", user, "Help me", conversation=None) as task:
+        gate, started = task.gate.aio, time.perf_counter()
+        for number in range(EXTRA):
+            await (await gate.spend(1000)).settle(100)
+            await gate.call("tool_0", {"text": str(number)}, lambda text: "done")
+        return 1000 * (time.perf_counter() - started) / EXTRA
+
+
 async def time_framework(build, team: Team, user: str, tools: int, prompt: str, repeats: int) -> dict[str, float]:
-    script, times = Script(tools), {False: defaultdict(list), True: defaultdict(list)}
+    script, times, alone = Script(tools), {False: defaultdict(list), True: defaultdict(list)}, []
     runs = {gated: build(script, gated) for gated in times}
-    for repeat, (name, shape), gated in itertools.product(range(-1, repeats), SHAPES.items(), times):
-        script.start(*shape)
-        started = time.perf_counter()
-        if gated:
-            async with team.task("assistant", user, "Help me", conversation=None):
+    for repeat in range(-1, repeats):  # the first warms up
+        alone.append(await time_gate(team, user))
+        for (name, shape), gated in itertools.product(SHAPES.items(), times):
+            script.start(*shape)
+            started = time.perf_counter()
+            async with team.task("assistant", user, "Help me", conversation=None) if gated else nullcontext():
                 await runs[gated](prompt)
-        else:
-            await runs[gated](prompt)
-        if repeat >= 0:  # the first warms up
-            times[gated][name].append(1000 * (time.perf_counter() - started))
-        if script.ran != shape[0] * shape[1]:
-            raise RuntimeError(f"{script.ran} tools ran, in {shape}")
+            if repeat >= 0:
+                times[gated][name].append(1000 * (time.perf_counter() - started))
+            if script.ran != shape[0] * shape[1]:
+                raise RuntimeError(f"{script.ran} tools ran, in {shape}")
     bare, gated = times.values()
+    added = per_extra(gated, "turns") - per_extra(bare, "turns")
     figures = {
-        "bare_turn": per_extra(bare, "turns"),
-        "added_per_call": per_extra(gated, "calls") - per_extra(bare, "calls"),
-        "added_per_turn": per_extra(gated, "turns") - per_extra(bare, "turns"),
-        "added_per_short_run": statistics.median(gated["one"]) - statistics.median(bare["one"]),
+        "bare_call": per_extra(bare, "turns"),
+        "added_per_call": added,
+        "added_per_parallel_call": per_extra(gated, "calls") - per_extra(bare, "calls"),
+        "added_per_one_call_task": statistics.median(gated["one"]) - statistics.median(bare["one"]),
+        "gate_alone": statistics.median(alone),
+        "vs_gate_alone": added / statistics.median(alone),
     }
     return {name: round(value, 2) for name, value in figures.items()}
-
-
-async def time_gate(hub: Broker, user: str, repeats: int) -> dict[str, float]:
-    gate, times = await hub.agent("assistant").aio.start_task(user, "Help me", conversation=None), defaultdict(list)
-    for number in range(repeats * EXTRA):
-        started = time.perf_counter()
-        await (await gate.spend(1000)).settle(100)
-        between = time.perf_counter()
-        await gate.call("tool_0", {"text": str(number)}, lambda text: "done")
-        times["call"].append(time.perf_counter() - between)
-        times["turn"].append(time.perf_counter() - started)
-    return {name: round(1000 * statistics.median(each), 2) for name, each in times.items()}
 
 
 def run(quick: bool) -> dict:
@@ -85,7 +85,6 @@ def run(quick: bool) -> dict:
         workspace = harness.make_workspace(Path(folder), policy())
         with Broker.embedded(workspace.policy_path, workspace.folder) as hub:
             team, user = Team(hub.agent, prices={MODEL: (1, 4)}), hub.user("alice", ["employee"])
-            figures["gate_alone"] = asyncio.run(time_gate(hub, user, repeats))
             for (name, build), (size, shape) in itertools.product(BUILDERS.items(), SIZES.items()):
                 figures[f"{name}_{size}"] = asyncio.run(time_framework(build, team, user, *shape, repeats))
     return figures

@@ -1,8 +1,6 @@
 """Google's Agent Development Kit: `plugins=[Gated()]` on the app or the runner."""
 
-import copy
 import functools
-import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -12,10 +10,11 @@ from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
 from google.adk.events import Event
-from google.adk.flows.llm_flows.functions import generate_client_function_call_id, generate_request_confirmation_event
+from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
+from google.adk.runners import Runner
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
@@ -25,17 +24,17 @@ from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from google.adk.tools.tool_context import ToolContext
 from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
-from google.adk.workflow import BaseNode
+from google.adk.workflow import BaseNode, _llm_agent_wrapper
 from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 
 from broker.adapters import adk_remote
-from broker.adapters.lines import current_line
+from broker.adapters.adk_transcript import Transcript, saved_in_session
+from broker.adapters.lines import current_line, line_if_any
 from broker.adapters.outlines import Outline, Schema, members, ungated_in
-from broker.adapters.seats import Seat, ToolCall, require_gated, seat_of, settle
+from broker.adapters.seats import Seat, ToolCall, active_seat, require_gated, seat_of, settle
 from broker.adapters.usage import Usage
 from broker.core.reasons import Reason
-from broker.gate import results
 from broker.gate.errors import ApprovalRequired, Denied
 
 RunTool = Callable[..., Awaitable[Any]]
@@ -57,13 +56,10 @@ class Gated(BasePlugin):
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         line, config = current_line(), invocation_context.run_config
         seat = Seat(line, line.first, blocking=False)
-        agent = invocation_context.agent
-        paths = ungated_in(members(getattr(agent, "root_agent", agent), outline)) if agent else {}
         if invocation_context.live_request_queue or (config and config.support_cfc):
-            paths.setdefault(seat.agent, []).append("run_live")
+            seat.require_named({seat.agent: ["run_live"]})
         if invocation_context.events_compaction_config:  # its summarizer calls a model with no callback
-            paths.setdefault(line.first.chain[0], []).append("compaction")
-        seat.require_named(paths)
+            seat.require_named({line.first.chain[0]: ["compaction"]})
         line.run.go_on(line.first)
 
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
@@ -85,7 +81,7 @@ class Gated(BasePlugin):
         self, *, callback_context: CallbackContext, llm_request: LlmRequest
     ) -> LlmResponse | None:
         seat, config = await _seat_for(callback_context), llm_request.config
-        if said := _Transcript(seat).replay():
+        if said := Transcript(seat).replay():
             return said
         hosted = []
         for tool in config.tools or ():
@@ -102,7 +98,7 @@ class Gated(BasePlugin):
     async def after_model_callback(self, *, callback_context: CallbackContext, llm_response: LlmResponse) -> None:
         if llm_response.partial:
             return
-        _Transcript(await _seat_for(callback_context)).record(llm_response)
+        Transcript(await _seat_for(callback_context)).record(llm_response)
         if (used := llm_response.usage_metadata) is not None:
             input = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
             output = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
@@ -137,16 +133,16 @@ class _GatedRun:
                 raise Denied(Reason.APPROVAL_REJECTED, "the user said no", hint="A person said no. Do not try again.")
             if getattr(self.tool, "func", None) is transfer_to_agent:
                 return await self._transfer(seat, call, tool_context)
-            transcript = _Transcript(seat)
+            transcript = Transcript(seat)
             if call.key not in transcript.answers:
-                memo = transcript.child(call.key) or _saved_in_session(tool_context)
+                memo = transcript.child(call.key) or saved_in_session(tool_context)
                 answer = await self._answer(seat, call, tool_context, memo)
                 transcript.note(call.key, answer)
                 return answer
             return transcript.answers[call.key]
         except ApprovalRequired as pending:
             payload = {"approval_id": pending.approval_id} | ({"sub_agent": memo} if memo else {})
-            _Transcript(seat).note_child(call.key, memo)
+            Transcript(seat).note_child(call.key, memo)
             tool_context.request_confirmation(hint="Confirm this once a person has decided.", payload=payload)
             tool_context.actions.skip_summarization = True
             if tool_context.tool_confirmation:
@@ -203,44 +199,6 @@ async def _hand_over(seat: Seat, name: str, call: ToolCall, context: ToolContext
     context.actions.transfer_to_agent = asked
 
 
-class _Transcript:
-    """AgentTool throws its child's session away. So that the child can go on after a pause, what it has said and
-    been answered is kept with the confirmation request, and played back to it free of charge."""
-
-    def __init__(self, seat: Seat) -> None:
-        memo = seat.line.memo
-        self._kept = "heard" in memo
-        self._agent = seat.agent
-        self._said: list[str] = memo["said"].setdefault(seat.agent, []) if self._kept else []
-        self._heard: dict[str, int] = memo.get("heard", {})
-        self._children: dict[str, Any] = memo.get("children", {})
-        self.answers: dict[str, Any] = memo.get("answers", {})
-
-    def replay(self) -> LlmResponse | None:
-        place = self._heard.get(self._agent, 0)
-        if place >= len(self._said):
-            return None
-        self._heard[self._agent] = place + 1
-        return LlmResponse.model_validate_json(self._said[place])
-
-    def record(self, response: LlmResponse) -> None:
-        if self._kept:
-            for call in response.get_function_calls():
-                call.id = call.id or generate_client_function_call_id()
-            self._said.append(response.model_dump_json(include={"content"}, exclude_none=True))
-            self._heard[self._agent] = len(self._said)
-
-    def note(self, key: str, answer: Any) -> None:
-        if self._kept:
-            self.answers[key] = json.loads(results.as_json(answer))
-
-    def child(self, key: str) -> dict[str, Any]:
-        return self._children.pop(key, {})  # type: ignore[no-any-return]
-
-    def note_child(self, key: str, memo: dict[str, Any]) -> None:
-        self._children[key] = memo
-
-
 async def _ask_again(call: ToolCall, context: ToolContext) -> None:
     """ADK drops the request of a call that it is running again after a confirmation."""
     invocation = context.get_invocation_context()
@@ -249,13 +207,6 @@ async def _ask_again(call: ToolCall, context: ToolContext) -> None:
     if event := generate_request_confirmation_event(invocation, asked, answered):
         event.node_info.path = context.node_path
         await invocation._enqueue_event(event)
-
-
-def _saved_in_session(context: ToolContext) -> dict[str, Any]:
-    for event in reversed(context.session.events if context.tool_confirmation else ()):
-        if asked := event.actions.requested_tool_confirmations.get(context.function_call_id or ""):
-            return copy.deepcopy(asked.payload.get("sub_agent", {})) if isinstance(asked.payload, dict) else {}
-    return {}
 
 
 def outline(agent: BaseNode) -> Outline:
@@ -290,20 +241,45 @@ def outline(agent: BaseNode) -> Outline:
     return found
 
 
-def _watch_for_ungated_agents() -> None:
-    """A plugin hears nothing of a runner that does not list it, such as one that a tool makes for itself."""
-    run = BaseAgent._run_with_lifecycle
+def _watch_runners() -> None:
+    """A plugin hears nothing of a runner that does not list it, and is not shown a graph that is a runner's root."""
+    begin = Runner._new_invocation_context
 
-    @functools.wraps(run)
-    def watched(agent: BaseAgent, context: InvocationContext, *rest: Any) -> Any:
-        if not any(isinstance(plugin, Gated) for plugin in context.plugin_manager.plugins):
-            require_gated(agent.name)
-        return run(agent, context, *rest)
+    @functools.wraps(begin)
+    def watched(runner: Runner, *session: Any, **options: Any) -> InvocationContext:
+        context = begin(runner, *session, **options)
+        if not _is_gated(context):
+            require_gated(runner.agent.name)
+        elif line_if_any():
+            active_seat().require_named(ungated_in(members(runner.agent, outline)))
+        return context
 
-    BaseAgent._run_with_lifecycle = watched  # type: ignore[method-assign, assignment]
+    Runner._new_invocation_context = watched  # type: ignore[method-assign, assignment]
 
 
-_watch_for_ungated_agents()
+def _gate_task_calls() -> None:
+    """A model's call of a task sub-agent passes no tool callback, so a refusal would have no way back to it."""
+    dispatch = _llm_agent_wrapper._dispatch_task_fc
+
+    async def gated(parent: LlmAgent, call: types.FunctionCall, context: ToolContext) -> Any:
+        name = call.name or ""
+        if _is_gated(context.get_invocation_context()) and not adk_remote.is_routed(parent.find_agent(name)):
+            seat = await _seat(parent)
+            try:
+                await seat.hand_over(name, ToolCall(name, call.args or {}, call.id or ""))
+            except Denied as refusal:
+                return refusal.for_model()
+        return await dispatch(parent, call, context)
+
+    _llm_agent_wrapper._dispatch_task_fc = gated  # type: ignore[assignment]
+
+
+_watch_runners()
+_gate_task_calls()
+
+
+def _is_gated(context: InvocationContext) -> bool:
+    return any(isinstance(plugin, Gated) for plugin in context.plugin_manager.plugins)
 
 
 def _only_steers(tool: Any) -> bool:

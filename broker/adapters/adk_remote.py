@@ -18,7 +18,8 @@ from google.adk.workflow.utils._workflow_hitl_utils import create_request_input_
 from google.genai import types
 
 from broker.adapters.lines import current_line, line_if_any, quietly
-from broker.adapters.seats import Seat, ToolCall, for_model, seat_of
+from broker.adapters.seats import Seat, ToolCall, active_seat, for_model, handoff_of, seat_of
+from broker.errors import InputError
 from broker.gate.errors import ApprovalRequired, Denied
 from broker.gate.holding import new_id
 from broker.gate.jobs import Job
@@ -43,52 +44,54 @@ def ancestors(agent: BaseAgent) -> list[str]:
 
 async def send_ahead(seat: Seat, agent: Any, context: InvocationContext, id: str) -> None:
     """While a transfer is still a tool call, which can be refused or wait for a person."""
-    seat.line.sent[agent.name] = seat, await _send(seat, agent, _conversation(agent, context), id)
+    seat.line.sent[agent.name] = seat, await _send(seat, agent, _message(seat, agent, context)._replace(id=id))
 
 
-async def _send(seat: Seat, agent: RemoteA2aAgent, goal: str, id: str) -> Job:
-    job = await seat.send(agent.name, goal or f"Carry on from {seat.agent}", None, id)
-    if job.grant:  # the policy has it as one of ours
+async def _send(seat: Seat, agent: RemoteA2aAgent, message: ToolCall) -> Job:
+    job = None if seat.agent == agent.name else await seat.send(agent.name, *handoff_of(message), message.key)
+    if job and not job.grant:
+        return job
+    if job:
         await quietly(job.cancel())
-        seat.require_named({agent.name: [DIRECT]})
-    return job
+    raise seat.stop_for({agent.name: [DIRECT]})  # the policy has it as one of ours
 
 
-def _conversation(agent: RemoteA2aAgent, context: InvocationContext) -> str:
-    """What was said in words. Tool calls and their results stay here, and so a pause changes nothing of it."""
+def _message(seat: Seat, agent: RemoteA2aAgent, context: InvocationContext) -> ToolCall:
+    """A task's arguments, or else what was said in words. Tool calls and their results stay here."""
+    scope = context.isolation_scope or ""
     if agent._context_builder:
         parts, _ = agent._context_builder(context, agent.name, agent._genai_part_converter)
-        return "\n".join(part.text for part in parts if part.text)
+        return ToolCall(agent.name, {"goal": "\n".join(part.text for part in parts if part.text)}, scope)
+    has_asked = (seat.gate.id, agent.name) in seat.line.run.questions
     said: list[tuple[str, str]] = []
-    for event in context._get_events(current_branch=True):
+    for event in context.session.events if agent.mode == "task" else context._get_events(current_branch=True):
+        if agent.mode == "task" and (calls := [call for call in event.get_function_calls() if call.id == scope]):
+            return ToolCall(agent.name, calls[0].args or {}, scope)
         words = [part.text for part in (event.content and event.content.parts) or () if part.text and not part.thought]
-        if agent.mode == "task":  # all that it is meant to see are its call's arguments
-            words = [json.dumps(call.args) for call in event.get_function_calls() if call.id == context.isolation_scope]
-        if event.author == agent.name and words and any(agent.name == name for _, name in current_line().run.questions):
+        if words and has_asked and event.author == agent.name:
             said.clear()  # it knows all up to its own question
-        elif words:
+        elif words and (event.isolation_scope or "") == scope:
             said.append((event.author, "".join(words)))
-    return said[0][1] if len(said) == 1 else "\n".join(f"{author}: {text}" for author, text in said)
+    goal = said[0][1] if len(said) == 1 else "\n".join(f"{author}: {text}" for author, text in said)
+    return ToolCall(agent.name, {"goal": goal}, f"{scope}/{context.invocation_id}")
 
 
 async def _turn(agent: RemoteA2aAgent, context: InvocationContext) -> AsyncGenerator[Event, None]:
-    line = current_line()
+    line, refusal = current_line(), None
     here: dict[str, Any] = {"invocation_id": context.invocation_id, "author": agent.name, "branch": context.branch}
-    refusal = None
     try:
         if sent := line.sent.pop(agent.name, None):
             seat, job = sent
         else:
             above = ancestors(agent)
-            seat = await seat_of(above[-1], above[:-1]) if above else Seat(line, line.active, blocking=False)
-            goal = _conversation(agent, context)
-
-            job = await _send(seat, agent, goal, ToolCall(agent.name, goal, context.isolation_scope or "").key)
+            seat = await seat_of(above[-1], above[:-1]) if above else active_seat()
+            job = await _send(seat, agent, _message(seat, agent, context))
         answer = await seat.answer_of(job)
         text = answer if isinstance(answer, str) else json.dumps(answer)
     except ApprovalRequired as pending:
-        payload = {"approval_id": pending.approval_id}
-        message = "Answer this once a person has decided."
+        if not (agent.parent_agent or agent.rerun_on_resume):  # the graph would take the response for its answer
+            raise InputError(f"{agent.name} must wait for a person, so give it rerun_on_resume=True") from pending
+        message, payload = "Answer this once a person has decided.", {"approval_id": pending.approval_id}
         request = RequestInput(interrupt_id=new_id(), message=message, payload=payload, response_schema=None)
         yield create_request_input_event(request).model_copy(update=here)
         return

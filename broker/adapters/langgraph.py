@@ -134,6 +134,8 @@ class Gated(AgentMiddleware[Any, Any]):
                 value = await seat.delegate(self._delegates[name], call, lambda: attempt.run(args), (GraphInterrupt,))
             else:
                 value = await seat.call(call, attempt.run, (GraphInterrupt,))
+                if isinstance(attempt.answer, Command) and attempt.answer.goto:
+                    seat.line.active = seat.gate  # so the agent that starts next is a delegation from this one
         except Exception as error:
             if error is not attempt.error:
                 raise

@@ -292,8 +292,11 @@ class _Guard(AgentHooks[Any]):
 
         async def invoke(context: Context, arguments: str) -> Any:
             call = ToolCall(theirs.tool_name, parse_arguments(arguments), "")
-            await (await self._seat()).hand_over(policy_name(theirs.agent_name), call)
+            seat = await self._seat()
+            await seat.hand_over(policy_name(theirs.agent_name), call)
             target = await theirs.on_invoke_handoff(context, arguments)
+            if target.name != theirs.agent_name:  # a custom hand-off may choose by the model's arguments
+                await seat.hand_over(policy_name(target.name), call)
             return target if _protected(target) else protect(target)
 
         async def explain(context: Context, error: Exception) -> Any:

@@ -71,6 +71,8 @@ class Gated(AbstractCapability[Any]):
 
     async def before_run(self, ctx: Context) -> None:
         seat = await seat_of(self.agent)
+        if ctx.realtime:  # such a session calls no hook around its model
+            seat.require_named({self.agent: ["realtime"]})
         if ctx.agent:
             seat.require_named(
                 ungated_in(members(ctx.agent, lambda each: outline(each, self if each is ctx.agent else None)))

@@ -96,9 +96,12 @@ class Seat:
         """Refuse to go on unless the policy names each of these agents' paths that cannot be gated."""
         unnamed = {agent: set(names) - set(self.gate.ungated(agent)) for agent, names in paths.items()}
         if any(unnamed.values()):
-            # On the run, since frameworks turn what a tool raises into text for the model.
-            self.line.stop = self.line.run.ungated = Ungated({agent: each for agent, each in unnamed.items() if each})
-            raise self.line.stop
+            raise self.stop_for({agent: names for agent, names in unnamed.items() if names})
+
+    def stop_for(self, paths: Mapping[str, Iterable[str]]) -> Ungated:
+        """Noted on the run too, since frameworks turn what a tool raises into text for the model."""
+        self.line.stop = self.line.run.ungated = error = Ungated(paths)
+        return error
 
     def injected(self, tool: str) -> dict[str, str]:
         """The arguments that come from the grant, with their values."""
@@ -197,7 +200,7 @@ class Seat:
         A child that returns while a person is awaited has not finished: this raises ApprovalRequired, and keeps the
         job open if the framework is `resumable` from there.
         """
-        goal, input = _handoff(call)
+        goal, input = handoff_of(call)
         with self._noting(pauses):
             job = await self.send(agent, goal, input, call.key)
             if job.ended or not job.grant:
@@ -254,7 +257,7 @@ class Seat:
 
     async def hand_over(self, agent: str, call: ToolCall) -> None:
         """Control passes to `agent`, and does not return by itself."""
-        await self.line.hand_over(self.gate, agent, *_handoff(call), blocking=self._blocking)
+        await self.line.hand_over(self.gate, agent, *handoff_of(call), blocking=self._blocking)
         self.line.run.go_on(self.gate)
 
     def pause(self) -> None:
@@ -297,7 +300,7 @@ def _with_defaults(call: ToolCall, seat: Seat) -> Any:
     return {name: value for name, value in defaults.items() if value is not None} | call.args
 
 
-def _handoff(call: ToolCall) -> tuple[str, Any]:
+def handoff_of(call: ToolCall) -> tuple[str, Any]:
     """The goal and the input, from the arguments of a tool that stands for an agent."""
     args = call.args if isinstance(call.args, dict) else {"input": call.args}
     texts = {name: value for name, value in args.items() if isinstance(value, str) and value.strip()}

@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ class Team:
         """
         self._workload = functools.cache(workload)
         self._prices = Prices(prices or {})
+        self._connections = ExitStack()
 
     @classmethod
     def connect(
@@ -40,7 +42,22 @@ class Team:
         **options: Any,
     ) -> Self:
         """`credentials` holds a folder for each agent, from `broker agent enroll`. Options are `Agent.connect`'s."""
-        return cls(lambda name: Agent.connect(address, Path(credentials, name), **options), prices=prices)
+
+        def connection(name: str) -> AgentClient:
+            return team._connections.enter_context(Agent.connect(address, Path(credentials, name), **options))
+
+        team = cls(connection, prices=prices)
+        return team
+
+    def close(self) -> None:
+        """Close the connections that `connect` opened."""
+        self._connections.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def task(
         self, agent: str, user: str | None = None, request: str = "", *, conversation: str | None, **options: Any
@@ -97,7 +114,7 @@ class Task:
     async def _exit(self, error: BaseException | None, *, blocking: bool) -> None:
         self._line.__exit__()
         self._run.closed = True
-        await quietly(self._end(error, blocking=blocking))
+        await quietly(self._end(error or self._run.ungated, blocking=blocking))
         stop = self._run.ungated or self._line.stop
         if stop and (error.__cause__ is stop if error else self._run.ungated):  # the framework wrapped or hid it
             raise stop from None

@@ -1,9 +1,8 @@
 import itertools
-from pathlib import Path
 
 import pytest
 
-from tests.adapters.stage import Stage
+from tests.adapters.stage import POLICY, Stage
 from tests.support.fleet import Embedded
 
 _tenants = itertools.count()
@@ -11,7 +10,7 @@ _tenants = itertools.count()
 
 @pytest.fixture(scope="module")
 def shared_hub(tmp_path_factory):
-    with Embedded(tmp_path_factory.mktemp("hub"), Path(__file__).with_name("policy.yaml").read_text()) as hub:
+    with Embedded(tmp_path_factory.mktemp("hub"), POLICY) as hub:
         yield hub
 
 

@@ -15,7 +15,7 @@ tools:
 roles:
   staff:
     tools: [lookup, search, note, flaky, refund, secrets]
-    agents: [boss, desk, clerk, left, right, browser]
+    agents: [boss, desk, clerk, left, right, browser, host]
   manager: {}
   admin: {}
 agents:
@@ -28,3 +28,4 @@ agents:
   left: {tools: [lookup, note]}
   right: {tools: [lookup, search]}
   browser: {entry: true, ungated: [web_search, google_search]}
+  host: {entry: true, tools: [lookup], ungated: ["agent:stray", note]}

@@ -1,11 +1,30 @@
 """A broker, a team, and tools that note each time that they really run."""
 
+from pathlib import Path
+
 from broker import current_gate
 from broker.adapters import Team
 from broker.core.records import Kind
 from tests.adapters.drivers import MODEL, Paused, driver
 
+POLICY = Path(__file__).with_name("policy.yaml").read_text()
 PRICES = {MODEL: (10.0, 100.0)}
+
+
+def ask(agent):
+    return ("ask", agent)
+
+
+def note(text):
+    return ("note", {"text": text})
+
+
+def lookup(name):
+    return ("lookup", {"name": name})
+
+
+def refund(amount):
+    return ("refund", {"amount": amount})
 
 
 class Stage:

@@ -9,27 +9,12 @@ from broker import Denied
 from broker.adapters import Team, Ungated
 from broker.core.records import Kind
 from tests.adapters.drivers import FRAMEWORKS, INPUT_TOKENS, OUTPUT_TOKENS, VARIANTS, Part, Paused, driver
+from tests.adapters.stage import POLICY, ask, lookup, note, refund
 from tests.support.fleet import refused
 
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 every_framework = pytest.mark.parametrize("variant", FRAMEWORKS)
 with_handoffs = pytest.mark.parametrize("variant", ["openai", "openai-stream", "langgraph", "langgraph-sync", "adk"])
-
-
-def ask(agent):
-    return ("ask", agent)
-
-
-def note(text):
-    return ("note", {"text": text})
-
-
-def lookup(name):
-    return ("lookup", {"name": name})
-
-
-def refund(amount):
-    return ("refund", {"amount": amount})
 
 
 def three_deep(stage, *clerk_turns):
@@ -286,7 +271,7 @@ async def test_a_broker_that_is_down_refuses(stage, variant, tmp_path):
         return "stopped"
 
     stop.__name__ = "flaky"
-    with type(stage.hub)(tmp_path, stage.hub.policy_path.read_text()) as hub:
+    with type(stage.hub)(tmp_path, POLICY) as hub:
         token = hub.user("alice", ["staff"])
         boss = Part("boss", [[("flaky", {"text": "x"})], [note("hi")]], [stop, *stage.tools("note")])
         with refused("unavailable"):
@@ -303,7 +288,7 @@ async def test_a_broker_that_goes_down_after_the_model_has_spoken_lets_no_tool_r
             return super().next_calls(*given)
 
     desk = Part("desk")
-    with type(stage.hub)(tmp_path, stage.hub.policy_path.read_text()) as hub, refused("unavailable"):
+    with type(stage.hub)(tmp_path, POLICY) as hub, refused("unavailable"):
         async with Team(hub.agent).task("boss", hub.user("alice", ["staff"]), conversation=None):
             await driver(variant, Stopping("boss", [[note("hi"), ask("desk")]], stage.tools("note"), [desk])).run()
     assert (stage.ran, desk.prompts) == ([], [])

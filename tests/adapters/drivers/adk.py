@@ -13,7 +13,7 @@ from google.genai import types
 from broker.adapters.adk import Gated
 from tests.adapters.drivers import INPUT_TOKENS, MODEL, OUTPUT_TOKENS, Paused
 
-CONFIRM = "adk_request_confirmation"
+ANSWERS = {"adk_request_confirmation": {"confirmed": True}, "adk_request_input": {"result": "Go on"}}
 USAGE = types.GenerateContentResponseUsageMetadata(
     prompt_token_count=INPUT_TOKENS, candidates_token_count=OUTPUT_TOKENS
 )
@@ -56,9 +56,9 @@ class Driver:
     def __init__(self, part, style, agent=None):
         self.agent = agent or build(part, style)
         resumable = ResumabilityConfig(is_resumable=True)
-        self.runner = InMemoryRunner(
-            app=App(name="app", root_agent=self.agent, plugins=[Gated()], resumability_config=resumable)
-        )
+        plugins = [] if style == "bare" else [Gated()]
+        self.app = App(name="app", root_agent=self.agent, plugins=plugins, resumability_config=resumable)
+        self.runner = InMemoryRunner(app=self.app)
         self.config = RunConfig(streaming_mode=StreamingMode.SSE if style == "stream" else StreamingMode.NONE)
         self.session = None
 
@@ -69,7 +69,8 @@ class Driver:
             user_id="u", session_id=self.session.id, new_message=types.UserContent(message), run_config=self.config
         )
         events = [event async for event in run]
-        if asked := [call.id for event in events for call in event.get_function_calls() if call.name == CONFIRM]:
+        calls = [call for event in events for call in event.get_function_calls()]
+        if asked := [(call.id, call.name) for call in calls if call.name in ANSWERS]:
             session = await sessions.get_session(app_name="app", user_id="u", session_id=self.session.id)
             return Paused(([event.model_dump_json() for event in session.events], asked))
         return next(event.content.parts[0].text for event in reversed(events) if event.content)
@@ -79,7 +80,7 @@ class Driver:
         self.session = await self.runner.session_service.create_session(app_name="app", user_id="u")
         for event in events:
             await self.runner.session_service.append_event(self.session, Event.model_validate_json(event))
-        answers = [types.FunctionResponse(id=id, name=CONFIRM, response={"confirmed": True}) for id in asked]
+        answers = [types.FunctionResponse(id=id, name=name, response=ANSWERS[name]) for id, name in asked]
         return await self.run([types.Part(function_response=answer) for answer in answers])
 
     def in_new_conversation(self):

@@ -94,7 +94,10 @@ class Driver:
     def __init__(self, part, style):
         self.saver, self.style = InMemorySaver(), style
         self.thread = {"configurable": {"thread_id": "first"}}
-        self.agent = (swarm if part.hands_to else build)(part, self.saver)
+        if style == "bare":
+            self.agent = create_agent(Model(part=part), part.tools, checkpointer=self.saver)
+        else:
+            self.agent = (swarm if part.hands_to else build)(part, self.saver)
 
     async def run(self, given=None):
         given = given or {"messages": ["Help me"]}

@@ -37,7 +37,9 @@ def build(part, built):
 
 class Driver:
     def __init__(self, part, style):
-        self.agent, self.style = protect(build(part, {})), style
+        self.agent, self.style = build(part, {}), style
+        if style != "bare":
+            protect(self.agent)
 
     async def run(self, given="Help me"):
         if self.style == "stream":

@@ -70,7 +70,11 @@ def build(part, output=str):
 
 class Driver:
     def __init__(self, part, style):
-        self.agent, self.style = build(part, [str, DeferredToolRequests]), style
+        self.style = style
+        if style == "bare":
+            self.agent = Agent(model(part), name=part.name, tools=part.tools)
+        else:
+            self.agent = build(part, [str, DeferredToolRequests])
 
     async def run(self, prompt="Help me", **options):
         if self.style == "stream":
