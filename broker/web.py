@@ -22,6 +22,8 @@ from broker.telemetry import scraping
 
 MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
 HEAD_SECONDS = 30
+# Longer than clients and load balancers keep an idle connection: a POST that meets its closing cannot be retried.
+IDLE_SECONDS = 120
 
 Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 
@@ -77,6 +79,7 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         config.load()
