@@ -61,7 +61,9 @@ def checked(callee: AgentPolicy, content: Content) -> Content:
     return content
 
 
-def question(chain: Chain, callee: AgentPolicy, content: Content, labels: list[str]) -> Question:
+def question(
+    chain: Chain, callee: AgentPolicy, content: Content, labels: list[str], *, for_a_person: bool = False
+) -> Question:
     args = content.as_arguments()
     how_far = max(Reach.NAMED, reach_of_links(args, chain.authority.policy.trusted, flow.named_by_user(chain)))
     why = flow.why_ask(chain.authority.policy, Tier.EXTERNAL, True, how_far, labels)
@@ -69,5 +71,5 @@ def question(chain: Chain, callee: AgentPolicy, content: Content, labels: list[s
         why.append("The policy requires approval for hand-offs to this agent")
     action = HANDOFF_PREFIX + callee.name
     fingerprint = f"{action}:{jsontext.fingerprint(args)}"
-    risks = flow.risks(Tier.EXTERNAL, how_far, labels, args, 1)
+    risks = flow.risks(Tier.EXTERNAL, how_far, labels, args, 1) if why or for_a_person else []
     return Question(action, args, fingerprint, how_far, why, risks, callee.approval, chain.authority.redacted_names)

@@ -1,5 +1,7 @@
 """What may be sent to a remote agent. `gate.delegate` and the A2A gateway both ask here."""
 
+from typing import Any
+
 import msgspec
 
 from broker.core import breaker, budget, delegation, endings, handoffs, jsontext, labels, pins, rates, remote_ids
@@ -55,6 +57,7 @@ class Sending(msgspec.Struct):
     skills: frozenset[str] = frozenset()
     receipt: str = ""  # of a later message
     earlier_reply: str = ""
+    was_approved: bool = False
 
 
 class Receipt(Row, kw_only=True):
@@ -111,9 +114,19 @@ def about(leave: Leave, row: RemoteJob) -> Leave:
     return msgspec.structs.replace(leave, job=row.id, turn=row.turn, task_id=row.task_id, context_id=row.context_id)
 
 
-def sending(caller: Chain, job: Chain, content: Content | None, receipt: str = "") -> Sending:
+def sending(
+    caller: Chain, job: Chain, content: Content | None, receipt: str = "", *, was_approved: bool = False
+) -> Sending:
     leave = leave_for(caller, approved(job.ledger, job.authority.policy, job.grant.agent), job)
-    return Sending(leave, job.task.user, content, budget.remaining(job), job.permissions().skills, receipt)
+    return Sending(
+        leave,
+        job.task.user,
+        content,
+        budget.remaining(job),
+        job.permissions().skills,
+        receipt,
+        was_approved=was_approved,
+    )
 
 
 def first_message(caller: Chain, request: DelegationRequest, context_id: str) -> Sending:
@@ -128,7 +141,14 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
         remote_ids.require_context(caller, request.agent, context_id)
     if first:
         request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}")
-    job = delegation.delegate(caller, request, vet)
+    facts: dict[str, Any] = {}
+
+    def clear(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
+        content, found = delegation.clear_for_egress(chain, callee, content)
+        facts.update(found)
+        return content, found
+
+    job = delegation.delegate(caller, request, vet, clear)
     if first:
         first.successors += 1
         ledger.put(first)
@@ -136,7 +156,7 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
         remote_ids.claim(caller, job, "", context_id)
     content = handoffs.stored(job)
     ledger.delete(Handoff, job.grant.id)  # it is in the record, and no callee will come for it
-    return sending(caller, job, content)
+    return sending(caller, job, content, was_approved="approval" in facts)
 
 
 def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
@@ -183,7 +203,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     schedule(ledger, row, ledger.now + 1000)
     facts |= {"price": price, "from": caller.grant.id, **terms.facts}
     job.record(Kind.REMOTE_MESSAGE, facts, masked(content.as_arguments(), caller.authority.redacted_names))
-    return sending(caller, job, content, receipt_id)
+    return sending(caller, job, content, receipt_id, was_approved="approval" in facts)
 
 
 def read(caller: Chain, name: str, method: str, task_id: str = "", *, cancels: bool = False) -> Leave:

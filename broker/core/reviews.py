@@ -92,7 +92,8 @@ def _apply_edit(chain: Chain, approval: Approval, edit: str) -> dict[str, Any]:
         callee = chain.authority.policy.agents.get(approval.action.removeprefix(HANDOFF_PREFIX))
         if callee is None:
             raise Refusal(Reason.AGENT_NOT_ALLOWED, "the agent is no longer in the policy")
-        question = handoffs.question(chain, callee, handoffs.from_edit(callee, args), labels.current(chain))
+        content = handoffs.from_edit(callee, args)
+        question = handoffs.question(chain, callee, content, labels.current(chain), for_a_person=True)
     else:
         args = proposals.without_injected(chain, approval.action, args)
         proposal = proposals.propose(chain, approval.action, args)

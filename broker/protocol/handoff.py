@@ -56,8 +56,10 @@ def content_of(request: Json) -> Content:
         rest["requestMetadata"] = request["metadata"]
     if modes := request.get("configuration", {}).get("acceptedOutputModes"):
         rest["acceptedOutputModes"] = modes
+    if goal.isspace():
+        rest["text"], goal = goal, ""
     only_data = data[0] if len(data) == 1 else data or None
-    return Content(goal if goal and not goal.isspace() else NO_TEXT, {"a2a": rest} if rest else [], only_data)
+    return Content(goal or NO_TEXT, {"a2a": rest} if rest else [], only_data)
 
 
 def _beyond_text_and_data(part: Json) -> Json:
@@ -71,7 +73,11 @@ def message_of(content: Content) -> Json:
     parts: list[Json] = [{"text": content.goal}] if content.goal else []
     if content.input is not None:
         parts.append({"data": content.input, "mediaType": "application/json"})
-    return {"messageId": os.urandom(16).hex(), "role": "ROLE_USER", "parts": parts}
+    return {"messageId": new_message_id(), "role": "ROLE_USER", "parts": parts}
+
+
+def new_message_id() -> str:
+    return os.urandom(16).hex()
 
 
 def with_terms(message: Json, terms: Json) -> Json:

@@ -155,9 +155,11 @@ class Gateway:
         sending = await self._decide(call, admit)
         sending.leave.keeps_result = bool(call.caller.grant)
         if sending.content and sending.content != content:  # an approver's edit replaces all that the client wrote
-            ids = {name: message[name] for name in ("messageId", "contextId") if name in message}
-            request = {"message": handoff.message_of(sending.content) | ids}
-        elif "extensions" in message:
+            ids = {"contextId": message["contextId"]} if "contextId" in message else {}
+            return sending, {"message": handoff.message_of(sending.content) | ids}
+        if sending.was_approved:  # the approver did not see the ID, which has room for a kilobyte of anything
+            message["messageId"] = handoff.new_message_id()
+        if "extensions" in message:
             allowed = sending.leave.peer.remote.extensions
             message["extensions"] = [uri for uri in message["extensions"] if uri in allowed]
         return sending, request

@@ -223,6 +223,21 @@ def test_input_schemas_and_approvals_apply(gateway, vendor):
     assert [sent["parts"] for sent in vendor.executor.messages] == [[{"text": "edited"}]]
 
 
+def test_nothing_that_the_approver_did_not_see_rides_on_an_approval(gateway, vendor):
+    client = Client(gateway, "checked")
+
+    def approve_sending(text, **ids):
+        gateway.manager.approve(client.send(text, **ids).json()["error"]["data"][0]["metadata"]["approval_id"])
+
+    approve_sending("ask")
+    task_id = client.task("ask", messageId="a secret")["id"]
+    approve_sending(" ", taskId=task_id)
+    assert why(client.send(" \t\t \t", taskId=task_id)) == "APPROVAL_REQUIRED"
+    client.task(" ", taskId=task_id, messageId="another secret")
+    assert len(vendor.executor.messages) == 2
+    assert "secret" not in json.dumps(vendor.executor.messages)
+
+
 @pytest.mark.parametrize("text", ["go", "chat"])
 def test_a_client_that_lost_the_answer_can_send_again(vendor, alice, text):
     first, second = (alice.send(text, messageId="once").json() for _ in range(2))
