@@ -53,6 +53,7 @@ async def _one_broker(workspace: Workspace, worker: Worker | None) -> AsyncItera
         service.store.listeners.append(log_records)
         async with serving(service) as bound:
             gc.freeze()  # so that collections do not walk every imported module
+            gc.set_threshold(20_000)  # by default they come so often that they find most requests still under way
             yield bound
 
 

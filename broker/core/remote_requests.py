@@ -141,20 +141,19 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
         remote_ids.require_context(caller, request.agent, context_id)
     if first:
         request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}")
-    facts: dict[str, Any] = {}
+    cleared = []
 
     def clear(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
-        content, found = delegation.clear_for_egress(chain, callee, content)
-        facts.update(found)
-        return content, found
+        cleared.append(delegation.clear_for_egress(chain, callee, content))
+        return cleared[0]
 
     job = delegation.delegate(caller, request, vet, clear)
+    [(content, facts)] = cleared
     if first:
         first.successors += 1
         ledger.put(first)
     if context_id:
         remote_ids.claim(caller, job, "", context_id)
-    content = handoffs.stored(job)
     ledger.delete(Handoff, job.grant.id)  # it is in the record, and no callee will come for it
     return sending(caller, job, content, was_approved="approval" in facts)
 
