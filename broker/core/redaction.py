@@ -2,15 +2,23 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
+
+from broker.core.jsontext import too_deep
+
+Parts = list[str]
 
 MASK = "[redacted]"
 # A redacted value is also looked for in other text, which costs a pass each. Short ones would match by chance.
 MAX_ECHOES = 16
 MIN_ECHO_CHARS = 6
+MAX_EMBEDDINGS = 2  # of JSON as text within JSON
+_MAY_BE_JSON = re.compile(r"\s*+[{\[]")
 
 
 def masked(value: Any, names: Sequence[str], secrets: Sequence[str] = ()) -> Any:
@@ -28,26 +36,53 @@ def hidden_in(value: Any, names: Sequence[str]) -> list[str]:
 
 
 def _without(value: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:
-    taken: list[Any] = []
+    if not names:
+        return value, []
+    masker = _Masker(_by_first_part(tuple(names)))
+    return masker.mask(value, [], MAX_EMBEDDINGS), masker.taken
+
+
+@lru_cache(maxsize=256)
+def _by_first_part(names: tuple[str, ...]) -> dict[str, list[Parts]]:
+    starts: dict[str, list[Parts]] = {}
     for name in names:
-        value = _mask(value, name.casefold().split("."), 0, taken)
-    return value, taken
+        first, *rest = name.casefold().split(".")
+        starts.setdefault(first, []).append(rest)
+    return starts
 
 
-def _mask(value: Any, path: list[str], matched: int, taken: list[Any]) -> Any:
-    if matched == len(path):
-        taken.append(value)
-        return MASK
-    if isinstance(value, list):
-        return [_mask(item, path, matched, taken) for item in value]
-    if not isinstance(value, dict):
+class _Masker:
+    def __init__(self, starts: dict[str, list[Parts]]) -> None:
+        self._starts = starts
+        self.taken: list[Any] = []
+
+    def mask(self, value: Any, begun: list[Parts], embeddings: int) -> Any:
+        """`begun` is what is left of the names whose first parts lead to `value`."""
+        if isinstance(value, dict):
+            return {key: self._member(key, member, begun, embeddings) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.mask(item, begun, embeddings) for item in value]
+        if isinstance(value, str) and embeddings and _MAY_BE_JSON.match(value):
+            return self._embedded(value, begun, embeddings - 1)
         return value
-    return {
-        name: _mask(
-            item, path, matched + 1 if name.casefold() == path[matched] else int(name.casefold() == path[0]), taken
-        )
-        for name, item in value.items()
-    }
+
+    def _member(self, key: str, member: Any, begun: list[Parts], embeddings: int) -> Any:
+        for part in key.casefold().split("."):
+            begun = [*self._starts.get(part, ()), *(rest[1:] for rest in begun if rest[0] == part)]
+            if [] in begun:
+                self.taken.append(member)
+                return MASK
+        return self.mask(member, begun, embeddings)
+
+    def _embedded(self, text: str, begun: list[Parts], embeddings: int) -> str:
+        """Tools for models often return their JSON as text."""
+        try:
+            data = None if too_deep(text.encode(errors="replace")) else json.loads(text)
+        except ValueError:
+            return text
+        before = len(self.taken)
+        shown = self.mask(data, begun, embeddings)
+        return text if len(self.taken) == before else json.dumps(shown)
 
 
 def _echoes(taken: list[Any]) -> list[str]:
@@ -66,9 +101,18 @@ def _forms(secrets: list[str]) -> list[str]:
     """Each as it would also appear in JSON, a URL or base64; the longest first, since one may hold another."""
     forms = set()
     for secret in filter(None, secrets):
-        encoded = base64.b64encode(secret.encode()).decode().rstrip("=")
-        forms |= {secret, json.dumps(secret)[1:-1], quote(secret, safe=""), quote(secret), quote_plus(secret), encoded}
+        raw = secret.encode(errors="replace")
+        forms |= {secret, json.dumps(secret)[1:-1], quote(raw, safe=""), quote(raw), quote_plus(raw), *_in_base64(raw)}
     return sorted(forms, key=lambda form: (-len(form), form))
+
+
+def _in_base64(secret: bytes) -> Iterator[str]:
+    """By itself, and at each of the three offsets that it can have in longer data, such as `user:password`."""
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(secret).decode().rstrip("=")
+        for offset in range(3) if len(secret) >= MIN_ECHO_CHARS else ():
+            own_digits = slice(-(-offset * 8 // 6), (offset + len(secret)) * 8 // 6)
+            yield encode(bytes(offset) + secret).decode()[own_digits]
 
 
 def _scrub(value: Any, forms: list[str]) -> Any:

@@ -1,5 +1,7 @@
 """A tool's result on its way to the model: without secrets or redacted fields, and within its schema and size."""
 
+import dataclasses
+import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,6 +11,8 @@ from broker.core import jsontext
 from broker.core.policy import Tool
 from broker.core.redaction import masked
 from broker.core.schemas import schema_problem
+
+_JSON_TYPES = (dict, list, str)
 
 
 class Result(NamedTuple):
@@ -45,7 +49,40 @@ def screened(tool: Tool, value: Any, secrets: list[str]) -> Result:
     plain = msgspec.json.decode(text)
     if tool.result is not None and (problem := schema_problem(tool.result, plain)):
         return Result(None, b"", f"result: {problem}")
-    if isinstance(value, bytes | bytearray) and any(secret.encode() in value for secret in secrets):
-        return Result(None, b"", "the result holds a secret")
-    cleaned = masked(plain, tool.redact, secrets)
-    return Result(value, text, None) if cleaned == plain else Result(cleaned, _encode(cleaned), None)
+    try:
+        fields = plain if type(value) in _JSON_TYPES and plain == value else _fields(value, bool(tool.redact))
+    except Exception:  # an object may raise anything when it is read
+        return Result(None, b"", "the result cannot be searched for what it must not show: return plain data")
+    cleaned = masked(fields, tool.redact, secrets)
+    if cleaned == fields:
+        return Result(value, text, None)
+    text = as_json(cleaned)
+    if len(text) > jsontext.MAX_BYTES:
+        return Result(None, b"", f"the redacted result has more than {jsontext.MAX_BYTES} bytes")
+    return Result(cleaned, text, None)
+
+
+def _fields(value: Any, by_name: bool) -> Any:
+    """All that a model could be shown of `value`, as JSON in which the fields of rows and records have their names.
+
+    Of any other object there is only its text. That will not do for redacting `by_name`, and raises TypeError.
+    """
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    if hasattr(value, "model_dump"):
+        value = value.model_dump(mode="json")
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "keys"):
+        return {str(key): _fields(value[key], by_name) for key in value.keys()}  # noqa: SIM118 (a row yields values)
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_fields(item, by_name) for item in value]
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath if by_name else _texts)
+
+
+def _texts(value: Any) -> str:
+    return " ".join(dict.fromkeys((str(value), repr(value))))

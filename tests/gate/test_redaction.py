@@ -1,0 +1,113 @@
+"""A secret or a redacted field stays hidden in whatever shape a tool returns it."""
+
+import base64
+import json
+import sqlite3
+from collections import namedtuple
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from types import MappingProxyType, SimpleNamespace
+
+import pytest
+
+from broker import current_call
+from broker.core.redaction import masked
+from tests.support.fleet import Embedded, policy_with, refused
+
+SSN = "078-05-1120"
+SECRET = "s3cr3t?>>/value+1"
+Person = namedtuple("Person", "name ssn")
+
+
+@dataclass
+class Holder:
+    person: object
+
+
+class Response:
+    def __str__(self):
+        return f"401 for the key {SECRET}"
+
+
+def database_row():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("select 'Ann' as name, ? as ssn", [SSN]).fetchone()
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("redaction")
+    (folder / "key").write_text(SECRET)
+    tools = {"read_contact": {"redact": ["ssn"]}, "issue_refund": {"secret": {"file": str(folder / "key")}}}
+    with Embedded(folder, policy_with(tools=tools)) as hub:
+        yield hub
+
+
+@pytest.fixture
+def gate(hub):
+    return hub.child(hub.start(), "tickets")[1]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        Person("Ann", SSN),
+        [database_row()],
+        Holder(Person("Ann", SSN)),
+        MappingProxyType({"name": "Ann", "ssn": SSN}),
+        {("Ann", 1): {"ssn": SSN}},
+        json.dumps({"name": "Ann", "ssn": SSN}),
+        {"body": "\n" + json.dumps([{"name": "Ann", "SSN": SSN}], indent=2)},
+        json.dumps({"name": "Ann", "ssn": SSN}).encode(),
+        {"name": "Ann", "person.ssn": SSN},
+    ],
+)
+def test_a_redacted_field_is_masked_in_any_kind_of_record(hub, gate, result):
+    shown = gate.call("read_contact", {}, lambda: result, "kept")
+    stored = b"".join(entry.text or b"" for entry in hub.entries(gate.trace_id)).decode()
+    assert "Ann" in str(shown) and "[redacted]" in str(shown)
+    assert SSN not in str(shown) + stored
+
+
+@pytest.mark.parametrize("result", [SimpleNamespace(ssn=SSN), [object()], iter([{"ssn": SSN}])])
+def test_a_result_whose_fields_cannot_be_seen_is_withheld(gate, result):
+    with refused("invalid_result"):
+        gate.call("read_contact", {}, lambda: result)
+
+
+@pytest.mark.parametrize("result", [Holder(date(2027, 1, 4)), "[not JSON", '{"name":  "Ann"}', b"\xff", {1: {2}}])
+def test_a_result_with_nothing_to_hide_is_the_tools_own(gate, result):
+    assert gate.call("read_contact", {}, lambda: result) is result
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("before", ["", "a:", "ab:", "abc:"])
+def test_a_secret_is_found_inside_longer_base64(gate, encode, before):
+    def tool(amount_usd):
+        return "Basic " + encode(f"{before}{current_call().secret}:".encode()).decode()
+
+    shown = gate.call("issue_refund", {"amount_usd": 1}, tool)
+    assert len(shown.replace("[redacted]", "")) <= len("Basic ") + 12
+
+
+def test_a_secret_is_found_in_nested_bytes_and_in_an_objects_text(gate):
+    assert SECRET not in str(gate.call("issue_refund", {"amount_usd": 1}, lambda **_: [f"k{SECRET}!".encode()]))
+    assert SECRET not in str(gate.call("issue_refund", {"amount_usd": 2}, lambda **_: Response()))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (
+            {"card": [{"number": 1, "kind": 2}], "number": 3},
+            {"card": [{"number": "[redacted]", "kind": 2}], "number": 3},
+        ),
+        ({"Card.Number": 1, "card.kind": 2}, {"Card.Number": "[redacted]", "card.kind": 2}),
+        ({"card": {"card": {"number": 1}}}, {"card": {"card": {"number": "[redacted]"}}}),
+        ({"card": {"holder": {"number": 1}}}, {"card": {"holder": {"number": 1}}}),
+    ],
+)
+def test_dotted_names(value, expected):
+    assert masked(value, ["card.number"]) == expected
