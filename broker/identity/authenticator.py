@@ -136,11 +136,15 @@ def _read_certificate(content: bytes) -> tuple[str, float, float]:
     try:
         certificate = x509.load_pem_x509_certificate(content)
         uris = pem.uris(certificate)
-        constraints = [item.value for item in certificate.extensions if isinstance(item.value, x509.BasicConstraints)]
+        extensions = [item.value for item in certificate.extensions]
     except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, x509.InvalidVersion):
         raise Refusal(Reason.UNAUTHENTICATED, "no certificate that can be read") from None
     if len(uris) != 1:
         raise Refusal(Reason.UNAUTHENTICATED, f"the certificate has {len(uris)} URI names, and needs exactly one")
-    if any(constraint.ca for constraint in constraints):
+    if any(
+        (isinstance(each, x509.BasicConstraints) and each.ca)
+        or (isinstance(each, x509.KeyUsage) and (each.key_cert_sign or each.crl_sign))
+        for each in extensions
+    ):
         raise Refusal(Reason.UNAUTHENTICATED, "the certificate is a CA's, not a workload's")
     return uris[0], certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()

@@ -11,12 +11,14 @@ from broker import wire
 from broker.config import with_port
 from broker.errors import InputError
 from broker.identity.server_tls import Follower, ServerTls
+from broker.identity.tokens import MAX_TOKEN_BYTES
 from broker.rpc.handlers import method_handlers
 from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.workspace import Workspace
 
 OPTIONS = [
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
+    ("grpc.max_metadata_size", 2 * MAX_TOKEN_BYTES),  # a token that lists many groups passes gRPC's own 8 KiB
     # Connections are renewed, so that one does not outlive the CA that let it in.
     ("grpc.max_connection_age_ms", 15 * 60_000),
     ("grpc.max_connection_age_grace_ms", 60_000),

@@ -1,3 +1,4 @@
+import inspect
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -33,10 +34,13 @@ def policy(tmp_path):
     return load_policy(tmp_path / "agents.yaml")
 
 
-def certificate(*uris, ca=False):
+def certificate(*uris, ca=False, may=None):
     key, name, now = new_key(), x509.Name.from_rfc4514_string("CN=tickets"), datetime.now(UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
     builder = builder.add_extension(x509.BasicConstraints(ca, None), critical=True)
+    if may:
+        uses = {use: use == may for use in inspect.signature(x509.KeyUsage).parameters}
+        builder = builder.add_extension(x509.KeyUsage(**uses), critical=True)
     if uris:
         names = x509.SubjectAlternativeName(map(x509.UniformResourceIdentifier, uris))
         builder = builder.add_extension(names, critical=False)
@@ -88,6 +92,8 @@ def test_the_policy_may_give_another_spiffe_id(workspace, policy):
 @pytest.mark.parametrize(
     ("presented", "cause"),
     [
+        (certificate(f"{AGENT}/tickets", may="key_cert_sign"), "a CA's"),
+        (certificate(f"{AGENT}/tickets", may="crl_sign"), "a CA's"),
         (certificate(), "0 URI names"),
         (certificate(f"{AGENT}/tickets", f"{AGENT}/search"), "2 URI names"),
         (certificate(f"{AGENT}/tickets", "https://acme.example"), "2 URI names"),

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from broker import Agent, InputError
+from broker import Admin, Agent, InputError
 from broker.config import Listen, Tls
 from tests.support.fleet import Served, cli, echo, must_not_run, refused
 
@@ -54,6 +54,10 @@ def test_a_workload_jwt_over_plain_text_on_loopback_and_failing_over(tmp_path):
             with Agent.connect(addresses, credentials, tls=False) as agent:
                 gate = agent.start_task(served.user("alice", ["employee"]), "Hi", conversation=None)
                 assert gate.tools == ["send_email"]
+        groups = ["manager", *(f"{n:036}" for n in range(500))]  # gRPC's own limit on headers is 8 KiB
+        token = served.workspace.issuer.person_token("carol", groups, "42")
+        with Admin.connect(served.addresses["tokens"], token, tls=False) as carol:
+            assert carol.approvals() == []
 
 
 def test_the_gate_loads_nothing_of_the_server():
