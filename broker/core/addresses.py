@@ -18,6 +18,8 @@ _WITH_NAME = re.compile(r'(?:"[^"\\]*+" *+|[^"\\<>@,;:]*+)<([^<>]++)>')
 _URL = re.compile(rf"(?ai:https)://({_DOMAIN}|\[[0-9A-Fa-f:.]++\])(?::([1-9][0-9]{{0,4}}))?(?:[/?#][^ \\]*+)?")
 # What some tools expand or decode: a home folder, a URL or drive, a backslash, an escaped dot or separator.
 _AMBIGUOUS_PATH = re.compile(r"^~|^[a-z][a-z0-9+.-]*+:/|\\|%(?:2e|2f|5c|00)", re.IGNORECASE)
+# Python calls these unprintable, yet they are in everyday file names, such as those of macOS's screenshots.
+_WIDE_SPACES = dict.fromkeys((0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000), " ")
 
 
 def parse_email(text: str) -> str | None:
@@ -52,7 +54,9 @@ def host_matches(host: str, patterns: Iterable[str]) -> bool:
 
 def absolute_path(text: str, root: str) -> str | None:
     """`text` as a normalised absolute path. A relative one starts at `root`, and may not climb above it."""
-    if not text.strip() or len(text) > MAX_PATH_LENGTH or not text.isprintable() or _AMBIGUOUS_PATH.search(text):
+    if not text.strip() or len(text) > MAX_PATH_LENGTH or _AMBIGUOUS_PATH.search(text):
+        return None
+    if not (text.isprintable() or text.translate(_WIDE_SPACES).isprintable()):
         return None
     path = posixpath.normpath(text)
     if path == ".." or path.startswith("../"):

@@ -85,15 +85,24 @@ def first_unnamed(value: Any, tree: NameTree) -> str | None:
             return None
         for key, member in value.items():
             if key not in tree:
-                if member is not None:
-                    return shown(key)
-            elif not isinstance(member, str) and (below := first_unnamed(member, tree[key])):
+                return shown(key)
+            if not isinstance(member, str) and (below := first_unnamed(member, tree[key])):
                 return f"{key}.{below}"
     elif isinstance(value, LISTS):
         for item in value:
             if not isinstance(item, str) and (below := first_unnamed(item, tree)):
                 return below
     return None
+
+
+def without_unnamed_nulls(value: Any, tree: NameTree) -> Any:
+    if isinstance(value, dict) and ANY_MEMBER not in tree:
+        return {
+            key: without_unnamed_nulls(member, tree[key]) if key in tree else member
+            for key, member in value.items()
+            if key in tree or member is not None
+        }
+    return [without_unnamed_nulls(item, tree) for item in value] if isinstance(value, LISTS) else value
 
 
 def first_lookalike(value: Any, tree: NameTree) -> str | None:

@@ -11,6 +11,7 @@ import msgspec
 from broker.core.ledger import Ledger, Row
 from broker.core.permissions import Permissions, intersect, narrow, root_permissions
 from broker.core.policy import Policy, TaskLimits
+from broker.core.principals import User, own_user_id
 from broker.core.reasons import Reason, Refusal
 from broker.core.rulebook import Rulebook
 from broker.core.state import Grant, Task
@@ -53,13 +54,16 @@ class Authority:
             raise Refusal(
                 Reason.AGENT_NOT_ALLOWED, "the agent is outside the user's `agents` or the `delegates_to` list"
             )
+        if tools:  # made-up names change nothing, and are not worth remembering
+            skills = self.policy.agents[agent].skills
+            tools = frozenset(name for name in tools if name in parent.holds or name in skills)
         return self._once((parent.digest, agent, tools), lambda: narrow(self.policy, parent, agent, tools))
 
     def in_force(self, ledger: Ledger, task: Task, grants: Sequence[Grant]) -> Permissions:
         issued = self.load(ledger, grants[-1].permissions)
         if grants[-1].policy == self.policy.digest:
             return issued
-        today = self.for_root(task.user.roles, grants[0].agent)
+        today = self.for_root(self._roles_in_force(task.user, grants[0].agent), grants[0].agent)
         for grant in grants[1:]:
             today = self.for_child(today, grant.agent, None)
         return self._once(("both", issued.digest, today.digest), lambda: intersect(issued, today))
@@ -83,6 +87,13 @@ class Authority:
     def save(self, ledger: Ledger, permissions: Permissions) -> None:
         if ledger.get(StoredPermissions, permissions.digest) is None:
             ledger.put(StoredPermissions(id=permissions.digest, encoded=permissions.encode().decode()))
+
+    def _roles_in_force(self, user: User, entry_agent: str) -> tuple[str, ...]:
+        """A person's roles are their token's. Those of an agent that acts by itself are the policy's to take away."""
+        if user.id != own_user_id(entry_agent):
+            return user.roles
+        definition = self.policy.agents.get(entry_agent)
+        return definition.acts_as.roles if definition and definition.acts_as else ()
 
     def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
         value: T | None = self._remembered.get(key)

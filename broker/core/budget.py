@@ -20,9 +20,12 @@ class Hold(Row, kw_only=True):
 
 def remaining(chain: Chain) -> Amounts:
     """Negative where more was used than reserved."""
-    left = chain.limits.budget - chain.grants[0].used
+    left, policy = chain.limits.budget - chain.grants[0].used, chain.authority.policy
     for grant in chain.grants:
-        left = left.least(grant.cap - grant.used)
+        cap = grant.cap
+        if grant.policy != policy.digest and grant.agent in policy.agents:
+            cap = capped(cap, policy.agents[grant.agent].budget)
+        left = left.least(cap - grant.used)
     return left
 
 

@@ -39,13 +39,15 @@ class Admission(msgspec.Struct):
 
 
 def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], str]) -> Admission:
-    # 1. Allowlist, schema, argument limits, injection and channel.
-    asked = proposal = proposals.propose(chain, request.tool, proposals.parse_arguments(request.args))
-    tool = asked.tool
-    # 2. What only the agent's machine can check.
+    # 1. Allowlist, schema, argument limits, injection and channel, by the same rules as the gate has.
     rulebook = chain.authority.rulebook(chain.permissions())
     if request.rules_digest and request.rules_digest != rulebook.digest:
         raise Refusal(Reason.STALE_RULES, "the policy has changed")
+    if request.local_refusal and not request.args and request.tool in rulebook.tools:
+        raise request.local_refusal  # the gate could not send the arguments, and knows why
+    asked = proposal = proposals.propose(chain, request.tool, proposals.parse_arguments(request.args))
+    tool = asked.tool
+    # 2. What only the agent's machine can check.
     if request.local_refusal:
         raise request.local_refusal
     # 3. A repeat is answered from the first time, and costs nothing.

@@ -1,6 +1,7 @@
 """Checks what a result says was done against what its subtree executed."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -17,6 +18,18 @@ from broker.core.state import Call, Claim, Outcome
 MAX_CLAIMS = 100
 
 
+class _Executed:
+    """Reads a call's arguments and result once, however many claims are held against it."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.arguments = set(call.argument_digests)
+
+    @cached_property
+    def result(self) -> Any:
+        return msgspec.json.decode(self.call.result)
+
+
 def judge(chain: Chain, claims: list[Claim]) -> None:
     """Set each verdict, and record it."""
     if len(claims) > MAX_CLAIMS:
@@ -27,7 +40,7 @@ def judge(chain: Chain, claims: list[Claim]) -> None:
     executed = defaultdict(list)
     for call in chain.ledger.scan(Call, chain.task.id) if any(claim.tool for claim in claims) else ():
         if not call.same_as and any(map(chain.covers, (call.grant, *call.replayed_to))):
-            executed[call.tool].append(call)
+            executed[call.tool].append(_Executed(call))
     for index, (claim, (args, result)) in enumerate(zip(claims, parsed, strict=True)):
         call_id = ""
         claim.verdict = "unverified"
@@ -64,15 +77,16 @@ def _parse(text: str) -> Any:
 
 
 def _verdict(
-    calls: list[Call], args: set[str], result: Any
+    executed: list[_Executed], args: set[str], result: Any
 ) -> tuple[Literal["verified", "contradicted", "unverified"], str]:
     undecided = ""
-    for call in calls:
-        if call.state == "failed" or not args.issubset(call.argument_digests):
+    for each in executed:
+        call = each.call
+        if call.state == "failed" or not args <= each.arguments:
             continue
         if call.state != "done" or (result is not None and not call.result):
             undecided = call.id
-        elif result is None or _contains(msgspec.json.decode(call.result), result):
+        elif result is None or _contains(each.result, result):
             return "verified", call.id
     return ("unverified", undecided) if undecided else ("contradicted", "")
 
@@ -82,4 +96,4 @@ def _contains(actual: Any, claimed: Any) -> bool:
         return isinstance(actual, dict) and all(
             key in actual and _contains(actual[key], claimed[key]) for key in claimed
         )
-    return jsontext.fingerprint(actual) == jsontext.fingerprint(claimed)
+    return bool(actual == claimed) and jsontext.fingerprint(actual) == jsontext.fingerprint(claimed)  # true is not 1

@@ -91,11 +91,13 @@ def delegate(
     # 5. The peer: its card, its health, and the money to pay it.
     terms = vet_remote(chain, callee, request.tools) if callee.remote else None
     breaker.check(chain, callee.name)
-    cap = budget.capped(budget.capped(budget.check(chain, FREE), callee.budget), request.cap)
+    left = budget.check(chain, FREE)
+    # From the parent's cap and not from what is left, which grows again when a reservation settles for less.
+    cap = budget.capped(budget.capped(parent.cap, callee.budget), request.cap)
     # 6. What leaves for a vendor is egress. This is last, since it uses up an approval.
     facts: dict[str, Any] = {}
     if terms:
-        budget.require(cap - terms.price)
+        budget.require(left.least(cap) - terms.price)
         content, facts = clear(chain, callee, content)
         facts |= {"remote": True, "price": terms.price, **terms.facts}
 

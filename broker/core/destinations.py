@@ -1,5 +1,6 @@
 """Where a call would send data: inside the trust boundary, to somewhere that the user named, or elsewhere."""
 
+import html
 import re
 from collections.abc import Iterator
 from enum import IntEnum
@@ -7,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from broker.core.addresses import host_matches, parse_email, url_host
-from broker.core.limits import values_at
+from broker.core.arguments import flatten, reach
 from broker.core.policy import Tool, TrustedDestinations
 
 
@@ -21,7 +22,7 @@ class Reach(IntEnum):
 
 _PUNCTUATION = "\"'`()[]<>{},.;:!?*\u2018\u2019\u201c\u201d\u00ab\u00bb"
 _SCHEME = re.compile(r"https?://", re.IGNORECASE)
-_TOKEN = re.compile(r"[^\s,;<>\"]+")
+_TOKEN = re.compile(r"[^\s,;<>\"|]+")
 # Where a browser, or a chat or mail client that makes links of plain text, would see one begin.
 _LINK_START = re.compile(
     r"""https?:[/\\]* | :[/\\]{2} | (?<![^("'=<\s])//(?=\w) | mailto:
@@ -35,16 +36,33 @@ _LINK_MARK = re.compile(
     r"[.:/](?: (?<=\.)[\w-] | (?<=www\.) | (?<=[pso]:) | (?<=[:/])[/\\] )", re.IGNORECASE | re.VERBOSE
 )
 _LINK_TEXT = re.compile(r"[^\s<>\"]*")
+# As the target of an HTML attribute or a Markdown link, a host runs on past what would end it in plain text.
+_BEFORE_HOST = r"\s*+(?:https?:[/\\]*+|[/\\]{2})"
+_HOST_IN_MARKUP = re.compile(
+    rf"""(?:=|\][(:])\s*+
+         (?: "{_BEFORE_HOST}([^"/?\#]*+) | '{_BEFORE_HOST}([^'/?\#]*+) | <{_BEFORE_HOST}([^>/?\#]*+)
+           | {_BEFORE_HOST}([^\s/?\#]*+) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_RUNS_ON = re.compile(r"[@\s]|[\"<>][^\"<>]*\.\w")
+_ENTITY = re.compile(r"&#x?[0-9a-f]{1,4000};?|&\w{1,32};", re.IGNORECASE)
 
 
 @lru_cache(maxsize=16)
 def named_in(request: str) -> frozenset[str]:
     """The whole tokens of a user's request."""
-    return frozenset(_plain(token.strip(_PUNCTUATION)) for token in _TOKEN.findall(request)) - {""}
+    tokens = _TOKEN.findall(request.replace("](", " "))  # chat clients write links as [label](to) or <to|label>
+    return frozenset(_plain(token.strip(_PUNCTUATION).removeprefix("mailto:")) for token in tokens) - {""}
 
 
 def destinations_of(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [(kind, value) for name, kind in tool.destinations.items() for value in values_at(args, name)]
+    """One that its name cannot reach cleanly is there too, and is neither trusted nor named."""
+    return [
+        (kind, value)
+        for name, kind in tool.destinations.items()
+        for value in flatten(reach(args, name))
+        if value is not None
+    ]
 
 
 def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
@@ -56,13 +74,22 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
 
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
-    furthest = Reach.TRUSTED
-    for word in set(_marked_words(" ".join(_texts(value)))):
+    furthest, text = Reach.TRUSTED, " ".join(_texts(value))
+    if "&" in text and (as_html := _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)) != text:
+        text += " " + as_html
+    words = set(_marked_words(text))
+    if words and ("=" in text or "]" in text) and _has_host_that_runs_on(text):
+        return Reach.OTHER
+    for word in words:
         for link in _links(word):
             furthest = max(furthest, _reach("url", link, trusted, named))
             if furthest is Reach.OTHER:
                 return furthest
     return furthest
+
+
+def _has_host_that_runs_on(text: str) -> bool:
+    return any(_RUNS_ON.search("".join(host).strip()) for host in _HOST_IN_MARKUP.findall(text))
 
 
 def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:

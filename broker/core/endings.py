@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from broker.core import approvals, breaker, claims, disabled, jsontext, labels, remote_state
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
@@ -36,6 +38,8 @@ def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
     except Refusal as refusal:
         end(chain, Reason.INVALID_RESULT, failed=True, text={"message": refusal.detail})
         raise
+    if chain.authority.policy.agents[chain.grant.agent].result is not None:
+        result_text = msgspec.json.encode(result).decode()  # the schema never saw a repeated key's first value
     claims.judge(chain, claimed)
     now = chain.ledger.now
     chain.ledger.put(Outcome(id=chain.grant.id, result=result_text, claims=claimed, at=now, fingerprint=fingerprint))

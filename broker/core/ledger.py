@@ -77,6 +77,8 @@ class Ledger:
         key = row_type.kind + id
         row: R | None = self._rows.get(key, self)
         if row is self:  # type: ignore[comparison-overlap]
+            if len(key) > MAX_KEY_BYTES:  # a caller made it up, and remembering such keys would fill the cache
+                return None
             self._remember(key, row_type, self._source.read(key))
             row = self._rows[key]
         return row

@@ -23,6 +23,7 @@ from broker.core.arguments import (
     reach,
     rewrite,
     values_at,
+    without_unnamed_nulls,
 )
 from broker.core.bounds import BOUNDS, Scalar, Test, outside_patterns
 from broker.core.sql import Columns, by_table
@@ -152,13 +153,18 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
         return {name: limit.path_under for name, limit in self.by_name.items() if limit.path_under}
 
     def allows(self, args: Arguments) -> bool:
-        return self.broken_by(self.normalise(args)) is None
+        """As they stand: for judging what a tool is about to receive."""
+        return self.broken_by(args) is None
 
-    def normalise(self, args: Arguments) -> Arguments:
-        """With bare addresses and absolute paths; the same object if nothing changes."""
+    def check(self, args: Arguments) -> tuple[Arguments, tuple[str, str] | None]:
+        """What the tool would receive, which is the same object if nothing changes, and what is wrong with it."""
         for name, change in self._rewrites:
             args = rewrite(args, name, change)
-        return args
+        fault = self.broken_by(args)
+        if fault and fault[1] == UNNAMED:  # a null counts as missing, but its name could carry data out
+            args = without_unnamed_nulls(args, self._named)
+            fault = self.broken_by(args)
+        return args, fault
 
     def broken_by(self, args: Arguments) -> tuple[str, str] | None:
         """The first argument of a normalised call that is refused, and the rule that it breaks."""

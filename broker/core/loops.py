@@ -18,8 +18,7 @@ _DIGEST_LENGTH = 10
 _FRESH_EACH_TIME = re.compile(
     rb'"(?:x[_-])?(?:(?:req|(?:client[_-]?)?request|correlation|trace|span|(?:tool[_-]?)?call)[_-]?(?:id|uuid|token)'
     rb'|idempotency[_-]?(?:key|token|id)?|nonce|cache[_-]?bust(?:er)?|attempt|retry(?:[_-]?count)?|timestamp)":'
-    rb'(?:"[^"]*+"|[^,}]*+)',
-    re.IGNORECASE,
+    rb'(?:"[^"]*+"|[^,}]*+)'
 )
 
 
@@ -32,10 +31,13 @@ class History(Row, kw_only=True):
 
 
 def signature(tool: str, args: bytes) -> str:
-    """The same for canonical JSON that differs only in spacing, or in an argument that is there to be different."""
+    """The same for canonical JSON that differs in spacing, case, punctuation or an argument made to be different."""
     if len(args) > SEARCHED_BYTES:  # no model writes this much, again and again, with small changes
         return jsontext.digest(tool.encode() + args)[:_DIGEST_LENGTH]
-    essence = _FRESH_EACH_TIME.sub(b"", args).replace(b" ", b"")
+    args = args.lower()
+    essence = _FRESH_EACH_TIME.sub(b"", args).translate(None, b" .;?!")
+    if essence == b"{}" and b'id":' in args:  # an ID that is the only argument says what the call is about
+        essence = args
     for spacing in (rb"\n", rb"\r", rb"\t"):
         essence = essence.replace(spacing, b"")
     return jsontext.digest(tool.encode() + essence)[:_DIGEST_LENGTH]

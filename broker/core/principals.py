@@ -18,3 +18,8 @@ class Person(msgspec.Struct, frozen=True):
     roles: tuple[str, ...]
     tenant: str
     owns_folder: bool = False  # runs the CLI on the working folder: may see and operate everything, but not approve
+
+
+def own_user_id(agent: str) -> str:
+    """The user in the tasks of an agent with `acts_as`."""
+    return f"agent:{agent}"

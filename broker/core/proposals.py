@@ -57,6 +57,8 @@ def propose(chain: Chain, tool: str, args: dict[str, Any]) -> Proposal:
     as_written = {definition.sql.argument: args.get(definition.sql.argument)} if definition.sql else {}
     digests = argument_digests(chain, checked)
     fingerprint = f"{tool}:{jsontext.digest(''.join(digests).encode())}"
+    if checked is not args:  # an honest claim may spell an address, a path or a query as it was asked for
+        digests += argument_digests(chain, {name: value for name, value in args.items() if value != checked.get(name)})
     return Proposal(definition, checked, text, fingerprint, as_written, digests)
 
 

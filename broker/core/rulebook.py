@@ -9,7 +9,7 @@ import msgspec
 from broker.core import schemas
 from broker.core.addresses import parse_email
 from broker.core.arguments import first_lookalike, name_tree, rewrite
-from broker.core.limits import UNNAMED, Arguments
+from broker.core.limits import UNNAMED, ArgumentLimits, Arguments
 from broker.core.permissions import Alternatives, Digested, Permissions, meet, own_limits
 from broker.core.policy import Policy, Tool, ToolAccess
 from broker.core.reasons import Reason, Refusal
@@ -42,7 +42,7 @@ class Rulebook(Digested, frozen=True):
         return {}
 
     def has_paths(self, tool: str) -> bool:
-        return any(limits.paths for limits in self.access.get(tool, ()))
+        return any(limits.paths or _path_waiver(self.tools[tool]) for limits in self.access.get(tool, ()))
 
     def check(self, tool: str, args: Any, facts: Mapping[str, str], resolve: Resolve | None = None) -> Arguments:
         """The values that the tool must receive: `args` itself if nothing changes. Raises Refusal.
@@ -67,6 +67,7 @@ class _Checker:
         self._alternatives = alternatives
         self._schema = schemas.compiled(tool.schema) if tool.schema is not None else None
         self._inject = tool.inject
+        self._waiver = _path_waiver(tool)
         self._queries = Queries(tool.sql) if tool.sql else None
         listed = schemas.property_names(tool.schema) if tool.schema and tool.inject else frozenset()
         self._outside_schema = tool.inject.keys() - listed
@@ -101,12 +102,14 @@ class _Checker:
             args = rewrite(args, name, parse_email)
         faults, bad_query = [], None
         for limits in self._alternatives:
-            checked = limits.normalise(args)
-            if fault := limits.broken_by(checked):
+            checked, fault = limits.check(args)
+            if fault:
                 faults.append(fault)
                 continue
             if resolve and limits.paths:
-                self._follow_links(args, checked, resolve)
+                _follow_links(self._alternatives, args, checked, resolve)
+            if resolve and self._waiver and self._waiver.allows(checked):  # the broker would waive it as spelt
+                _follow_links((self._waiver,), checked, checked, resolve)
             # 5. A query must fit that alternative's tables, and the tool gets it rewritten.
             try:
                 return self._queries.rewrite(checked, limits, facts.get("user.tenant")) if self._queries else checked
@@ -114,18 +117,24 @@ class _Checker:
                 bad_query = bad_query or refusal
         raise bad_query or _not_allowed(*faults[0])
 
-    def _follow_links(self, given: Arguments, checked: Arguments, resolve: Resolve) -> None:
-        """Paths must stay inside both as given and as normalised, which differ where `..` follows a link."""
-        escaping = None
-        for limits in self._alternatives:
-            if limits.broken_by(checked) is None:
-                try:
-                    escaping = limits.escaping_path(checked, resolve) or limits.escaping_path(given, resolve)
-                except (OSError, ValueError):
-                    escaping = next(iter(limits.paths))
-                if escaping is None:
-                    return
-        raise _not_allowed(escaping or "a path", "path_under, once links are followed")
+
+def _follow_links(alternatives: Alternatives, given: Arguments, checked: Arguments, resolve: Resolve) -> None:
+    """Paths must stay inside both as given and as normalised, which differ where `..` follows a link."""
+    escaping = None
+    for limits in alternatives:
+        if limits.allows(checked):
+            try:
+                escaping = limits.escaping_path(checked, resolve) or limits.escaping_path(given, resolve)
+            except (OSError, ValueError):
+                escaping = next(iter(limits.paths))
+            if escaping is None:
+                return
+    raise _not_allowed(escaping or "a path", "path_under, once links are followed")
+
+
+def _path_waiver(tool: Tool) -> ArgumentLimits | None:
+    waiver = tool.approval.unless_args
+    return waiver if waiver and waiver.paths else None
 
 
 def _fact(facts: Mapping[str, str], fact: str, name: str) -> str:

@@ -5,9 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from broker.core.amounts import MICROS
+from broker.core.arguments import flatten, reach
+from broker.core.bounds import is_number
 from broker.core.chain import Chain
 from broker.core.ledger import Row
-from broker.core.limits import values_at
 from broker.core.policy import Tool
 from broker.core.reasons import Reason, Refusal
 
@@ -27,9 +28,9 @@ def amounts_in(tool: Tool, args: dict[str, Any]) -> dict[str, int]:
     """What a call adds to each of the tool's totals."""
     amounts = {}
     for name in (*tool.max_total_micros, *tool.approval.unless_total_micros):
-        values = values_at(args, name)
+        values = flatten(reach(args, name))
         # A negative amount would buy room under the total, and a missing one could mean anything to the tool.
-        if not values or any(type(value) not in (int, float) or value < 0 for value in values):
+        if not values or not all(is_number(value) and value >= 0 for value in values):
             problem = f"{name} must be a number, and not negative"
             raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, problem, hint=problem + ".")
         amounts[name] = sum(math.ceil(Decimal(str(value)) * MICROS) for value in values)

@@ -9,7 +9,7 @@ from broker.core.amounts import Cap
 from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger, Row
-from broker.core.principals import User
+from broker.core.principals import User, own_user_id
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.state import Grant, Handoff, Task
@@ -41,7 +41,7 @@ def user_without_token(authority: Authority, agent: str) -> User:
         raise Refusal(Reason.NOT_ENTRY_AGENT, f"{agent} is not an entry agent")
     if definition.acts_as is None:
         raise Refusal(Reason.INVALID_USER, "a user's token is required")
-    return User(f"agent:{agent}", tuple(sorted(definition.acts_as.roles)), definition.acts_as.tenant)
+    return User(own_user_id(agent), tuple(sorted(definition.acts_as.roles)), definition.acts_as.tenant)
 
 
 def start(ledger: Ledger, authority: Authority, agent: str, user: User, request: TaskRequest) -> Chain:

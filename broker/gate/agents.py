@@ -53,7 +53,9 @@ class Agent(AgentClient):
 
     async def accept(self, grant: str) -> Gate:
         """Take up a grant that was issued to this workload."""
-        return await self._gate("Broker.Accept", pb.GrantRequest(grant=sendable(grant, "grant", Reason.INVALID_GRANT)))
+        return await self._gate(
+            "Broker.Accept", pb.GrantRequest(grant=sendable(grant, "grant", Reason.INVALID_GRANT).strip())
+        )
 
     async def _gate(self, method: str, request: Any) -> Gate:
         return Gate(self._link, await Holding.of(self._link, await self._link.ask(method, request)))

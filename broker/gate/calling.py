@@ -19,7 +19,7 @@ from broker.gate import results
 from broker.gate.errors import ApprovalRequired, Denied, ToolFailed, denied
 from broker.gate.holding import Holding, Wait, new_id
 from broker.gate.link import NEEDS_ASYNC_GATE, Link, ToolTimeout
-from broker.gate.values import from_json, sendable, to_json
+from broker.gate.values import arguments_json, from_json, sendable
 from broker.v1 import broker_pb2 as pb
 
 Report = pb.ReportRequest
@@ -51,6 +51,19 @@ def current_call() -> CallContext:
         raise Denied(Reason.NO_GATE, "no gated call is under way here") from None
 
 
+def refuse_generator(fn: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError("a generator would do its work after the gate has closed: return a list")
+
+
+def _outcome_of(error: BaseException, tool: Tool, call_id: str) -> "Report.Outcome":
+    if (isinstance(error, ToolFailed) and error.speaks_for(call_id)) or tool.tier is Tier.READ:
+        return Report.OUTCOME_FAILED
+    # Whatever the tool was waiting for may still be at work. Libraries share no base class for their time-outs.
+    gave_up = not isinstance(error, Exception) or any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    return Report.OUTCOME_TIMED_OUT if gave_up else Report.OUTCOME_UNKNOWN
+
+
 class Call:
     def __init__(
         self,
@@ -65,6 +78,7 @@ class Call:
         self.id = ""
         self._link = link
         self._holding = holding
+        self._rules = holding.rules
         self._refusal = refusal
         self._secrets: list[str] = []
         self._request = pb.AdmitRequest(
@@ -74,9 +88,9 @@ class Call:
             attempt=new_id(),
         )
         try:
-            self._request.args_json = to_json(args, "arguments", Reason.INVALID_ARGUMENTS)
+            self._request.args_json = "" if refusal else arguments_json(args)
         except Refusal as unsendable:
-            self._refusal = refusal or unsendable
+            self._refusal = unsendable
 
     async def run(
         self,
@@ -87,6 +101,7 @@ class Call:
     ) -> Any:
         if self._link.blocking and inspect.iscoroutinefunction(fn):
             raise TypeError(NEEDS_ASYNC_GATE)
+        refuse_generator(fn)
         try:
             leave = await self.admit(wait, preview)
         except Denied as refusal:
@@ -123,39 +138,39 @@ class Call:
             raise denied(refusal) from None
         try:
             value = await self._invoke(fn, args, context)
-        except ToolTimeout:
-            outcome = Report.OUTCOME_FAILED if tool.tier is Tier.READ else Report.OUTCOME_TIMED_OUT
-            await self._report(report, outcome, context, error="timed out")
+        except ToolTimeout as error:
+            await self._report(report, _outcome_of(error, tool, context.id), context, error="timed out")
             detail, hint = f"{tool.name} took more than {tool.timeout_ms} ms", "The tool took too long."
             raise Denied(Reason.TOOL_TIMEOUT, detail, hint=hint, call_id=leave.call_id) from None
         except BaseException as error:
-            harmless = tool.tier is Tier.READ or isinstance(error, ToolFailed)
             # The type alone where fields are redacted: an error's text may quote any of them.
             described = type(error).__name__ if tool.redact else f"{type(error).__name__}: {error}"
-            await self._report(
-                report, Report.OUTCOME_FAILED if harmless else Report.OUTCOME_UNKNOWN, context, error=described
-            )
+            await self._report(report, _outcome_of(error, tool, context.id), context, error=described)
             if self._secrets and self._clean(whole := "".join(traceback.format_exception(error))) != whole:
                 # Frameworks show an exception's text to the model.
-                kind = ToolFailed if isinstance(error, ToolFailed) else RuntimeError
-                raise kind(self._clean(f"{type(error).__name__}: {error}")) from None
+                message = self._clean(f"{type(error).__name__}: {error}")
+                if not isinstance(error, ToolFailed):
+                    raise RuntimeError(message) from None
+                cleaned = ToolFailed(message)
+                cleaned.raised_in = error.raised_in
+                raise cleaned from None
             raise
         return await self._deliver(report, value, context)
 
     @property
     def _tool(self) -> Tool:
-        return self._holding.rules.tools[self._request.tool]
+        return self._rules.tools[self._request.tool]
 
     async def _ask_leave(self) -> pb.Admission:
         request, holding = self._request, self._holding
         while True:
-            refusal = self._refusal
+            # The call keeps the rules that it was admitted under, whatever another thread fetches meanwhile.
+            (self._rules, request.rules_digest), refusal = holding.rules_and_digest, self._refusal
             try:
-                if refusal is None and holding.rules.has_paths(request.tool):
+                if refusal is None and self._rules.has_paths(request.tool):
                     self._check_paths(self._asked_args())
             except Refusal as local:
                 refusal = local
-            request.rules_digest = holding.rules_digest
             request.ClearField("local_refusal")
             if refusal:
                 request.local_refusal, request.local_detail = wire.REASON_NUMBERS[refusal.reason], refusal.detail
@@ -173,10 +188,10 @@ class Call:
         return jsontext.decode(self._request.args_json.encode(), "arguments", Reason.INVALID_ARGUMENTS)
 
     def _checked(self, args: Any) -> dict[str, Any]:
-        return self._holding.rules.check(self._request.tool, args, self._holding.facts, os.path.realpath)
+        return self._rules.check(self._request.tool, args, self._holding.facts, os.path.realpath)
 
     def _check_paths(self, args: Any) -> None:
-        if self._holding.rules.has_paths(self._request.tool):
+        if self._rules.has_paths(self._request.tool):
             self._checked(args)
 
     async def _invoke(self, fn: Callable[..., Any], args: dict[str, Any], context: CallContext) -> Any:
@@ -200,10 +215,10 @@ class Call:
         try:
             args = self._checked(self._asked_args())
             found = await self._invoke(reconcile, args, CallContext(unknown.call_id))
-        except ToolFailed:
-            report.outcome, report.stopped_run = Report.OUTCOME_FAILED, int(unknown.stopped_run or 0)
         except Exception as error:
-            raise unknown from error
+            if not (isinstance(error, ToolFailed) and error.speaks_for(unknown.call_id)):
+                raise unknown from error
+            report.outcome, report.stopped_run = Report.OUTCOME_FAILED, int(unknown.stopped_run or 0)
         else:
             result = results.screened(self._tool, found, hidden_in(args, self._tool.redact))
             if found is None or result.problem:  # a hook that says nothing has settled nothing

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from broker.core.reasons import Refusal
-from broker.gate.calling import Call
+from broker.gate.calling import Call, refuse_generator
 from broker.gate.gates import current_gate
 from broker.gate.holding import Wait
 from broker.gate.link import run_inline
@@ -33,8 +33,7 @@ def gated(name: Any = None, *, wait: Wait = None, preview: Hook = None, reconcil
         return gated()(name)
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-            raise TypeError("a generator would do its work after the gate has closed: return a list")
+        refuse_generator(fn)
         tool = name or fn.__name__
 
         @functools.cache

@@ -32,8 +32,16 @@ class StillRunning(Denied, TimeoutError):
 class ToolFailed(Exception):
     """Raise this from a tool when it is certain that nothing happened, so that the call may run again.
 
-    Any other exception from a tool with side effects leaves its outcome unknown.
+    Any other exception from a tool with side effects leaves its outcome unknown. So does this one when it comes from
+    another gated tool that this one called.
     """
+
+    raised_in = ""
+    """The ID of the call that it speaks for, once it has left a gate."""
+
+    def speaks_for(self, call_id: str) -> bool:
+        self.raised_in = self.raised_in or call_id
+        return self.raised_in == call_id
 
 
 def denied(refusal: Refusal) -> Denied:

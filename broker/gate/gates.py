@@ -17,7 +17,7 @@ from broker.gate.holding import Holding, Wait, new_id
 from broker.gate.jobs import Job
 from broker.gate.link import Link
 from broker.gate.spending import Reservation
-from broker.gate.values import Claim, Handoff, PendingApproval, Precheck, Status, sendable, to_json
+from broker.gate.values import AnyClaim, Budget, Handoff, PendingApproval, Precheck, Status, sendable, to_json
 from broker.v1 import broker_pb2 as pb
 
 if TYPE_CHECKING:
@@ -109,7 +109,13 @@ class GateView:
         """The local, stateless part of `call` alone: allowlist, schema, argument limits and injection."""
         holding = self._holding
         try:
-            holding.rules.check(tool, args, holding.facts, os.path.realpath)
+            try:
+                holding.rules.check(tool, args, holding.facts, os.path.realpath)
+            except Refusal:
+                if tool not in holding.rules.tools or values.is_json(args):
+                    raise
+                as_sent = values.from_json(values.arguments_json(args))  # `call` takes a Path or a model too
+                holding.rules.check(tool, as_sent, holding.facts, os.path.realpath)
         except Refusal as refusal:
             return Precheck(True, refusal.reason, refusal.detail)
         return _PASSES
@@ -166,7 +172,7 @@ class Gate(GateView):
         input: Any = None,
         constraints: Any = (),
         tools: Iterable[str] | None = None,
-        budget: Mapping[str, Any] | None = None,
+        budget: Mapping[str, Any] | Budget | None = None,
         id: str | None = None,
         wait: Wait = None,
     ) -> Job:
@@ -212,10 +218,10 @@ class Gate(GateView):
         pending = [PendingApproval(approval.id, approval.agent, approval.action) for approval in answer.approvals]
         return Status(values.budget_from(answer.remaining), frozenset(answer.labels), pending, list(answer.open_jobs))
 
-    async def finish(self, result: Any = None, *, claims: Iterable[Claim | Mapping[str, Any] | str] = ()) -> None:
+    async def finish(self, result: Any = None, *, claims: Iterable[AnyClaim] | AnyClaim = ()) -> None:
         """End this grant with a result, and cancel whatever is still open below it."""
         text = to_json(result, "result", Reason.INVALID_RESULT)
-        await self._end(pb.FinishRequest(result_json=text, claims=list(map(values.claim_message, claims))))
+        await self._end(pb.FinishRequest(result_json=text, claims=values.claim_messages(claims)))
 
     async def fail(self, message: str) -> None:
         """End this grant because the agent broke. It counts against the agent's breaker."""

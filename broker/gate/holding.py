@@ -28,7 +28,7 @@ class Holding:
         self.token = view.token
         self.facts = dict(view.facts)
         self.rules = rules
-        self.rules_digest = rules_digest
+        self.rules_and_digest = rules, rules_digest
 
     @classmethod
     async def of(cls, link: Link, view: pb.Grant) -> "Holding":
@@ -36,7 +36,8 @@ class Holding:
         return cls(view, rules, view.rules_digest) if rules is not None else cls(view, *await _fetch(link, view.token))
 
     async def refresh_rules(self, link: Link) -> None:
-        self.rules, self.rules_digest = await _fetch(link, self.token)
+        self.rules_and_digest = await _fetch(link, self.token)
+        self.rules = self.rules_and_digest[0]
 
     async def with_approval(
         self,

@@ -3,10 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
+
+import msgspec
 
 from broker import wire
 from broker.core.amounts import MICROS
@@ -57,6 +59,9 @@ class Claim:
     verdict: str = "unverified"  # or "verified", or "contradicted": the broker decides
 
 
+AnyClaim = Claim | Mapping[str, Any] | str
+
+
 class Precheck(NamedTuple):
     """Never an authorization: budgets, labels and approvals are decided by `call`."""
 
@@ -75,13 +80,40 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
-_encode = json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+def _described(value: Any) -> Any:
+    """Also dataclasses, sets and enums; and dates, UUIDs and decimals as text."""
+    try:
+        return _plain(value)
+    except TypeError:
+        if isinstance(value, bytes | bytearray | memoryview):
+            raise
+        return msgspec.to_builtins(value, enc_hook=_plain)
 
 
-def to_json(value: Any, what: str, reason: Reason) -> str:
+def _encoder(default: Callable[[Any], Any]) -> Callable[[Any], str]:
+    return json.JSONEncoder(allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=default).encode
+
+
+_encode_exactly, _encode = _encoder(_plain), _encoder(_described)
+
+
+def arguments_json(args: Any) -> str:
+    """The tool gets these back, so a date may not turn into text on the way."""
+    return to_json(args, "arguments", Reason.INVALID_ARGUMENTS, _encode_exactly)
+
+
+def is_json(value: Any) -> bool:
+    """Whether it would come back from the broker as it is."""
+    try:
+        return bool(msgspec.json.decode(msgspec.json.encode(value)) == value)
+    except (TypeError, ValueError, RecursionError, OverflowError):
+        return False
+
+
+def to_json(value: Any, what: str, reason: Reason, encode: Callable[[Any], str] = _encode) -> str:
     """Strict, so that nothing becomes another value on the way: no NaN as null, no bytes as base64."""
     try:
-        return sendable(_encode(value), what, reason)
+        return sendable(encode(value), what, reason)
     except RecursionError:
         raise Denied(Reason.TOO_LARGE, f"{what}: nested too deeply") from None
     except (TypeError, ValueError) as error:
@@ -109,9 +141,11 @@ def whole(value: Any, what: str, scale: int = 1) -> int:
     raise Denied(Reason.INVALID_REQUEST, f"{what} must be a number between 0 and {wire.MAX_AMOUNT // scale}")
 
 
-def cap_message(budget: Mapping[str, Any] | None) -> pb.Budget:
-    cap = pb.Budget()
-    for name, value in (budget or {}).items():
+def cap_message(budget: Mapping[str, Any] | Budget | None) -> pb.Budget:
+    cap, amounts = pb.Budget(), budget._asdict() if isinstance(budget, Budget) else {} if budget is None else budget
+    if not isinstance(amounts, Mapping):
+        raise Denied(Reason.INVALID_REQUEST, 'a budget is a mapping, such as {"tool_calls": 3}')
+    for name, value in amounts.items():
         if name in ("steps", "tool_calls", "tokens"):
             setattr(cap, name, whole(value, name))
         elif name == "cost_usd":
@@ -145,9 +179,14 @@ def handoff_from(message: pb.Handoff) -> Handoff:
     return Handoff(message.goal, message.user, constraints, budget_from(message.budget), input)
 
 
-def claim_message(claim: Claim | Mapping[str, Any] | str) -> pb.Claim:
+def claim_messages(claims: Iterable[AnyClaim] | AnyClaim) -> list[pb.Claim]:
+    several = isinstance(claims, Iterable) and not isinstance(claims, str | Mapping)
+    return list(map(_claim_message, claims if several else [claims]))  # type: ignore[arg-type]
+
+
+def _claim_message(given: Any) -> pb.Claim:
     try:
-        claim = Claim(claim) if isinstance(claim, str) else Claim(**claim) if isinstance(claim, Mapping) else claim
+        claim = given if isinstance(given, Claim) else Claim(given) if isinstance(given, str) else Claim(**given)
     except TypeError:
         raise Denied(Reason.INVALID_REQUEST, "a claim has text, tool, args and result") from None
     return pb.Claim(
@@ -168,6 +207,6 @@ def from_json(text: str) -> Any:
 
 
 def names(items: Iterable[str], what: str) -> list[str]:
-    if isinstance(items, str):  # it would be read letter by letter
+    if isinstance(items, str) or not isinstance(items, Iterable):  # text would be read letter by letter
         raise Denied(Reason.INVALID_REQUEST, f"{what} must be a list of names")
     return [sendable(item, what) for item in items]

@@ -205,6 +205,8 @@ class AgentApi:
                     return views.pending_approval(chain, chain.ledger.need(Approval, refusal.approval_id))
             return pb.PendingApproval()
 
+        if (definition := self._service.policy.tools.get(request.tool)) and definition.sql:
+            await queries.check_ahead(self._service, agent, request.grant, request.tool, request.args_json)
         return await self._service.as_holder(agent, request.grant, "ask_ahead", ask)
 
     async def report(self, agent: str, request: pb.ReportRequest) -> pb.Empty:

@@ -9,6 +9,7 @@ import hmac
 import logging
 import time
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from broker.service.runtime import Service
 
 AT_ONCE = 16
+READ_AT_ONCE = 256
 TIMEOUT_SECONDS = 10
 MAX_PAUSE_MS = 5 * 60_000
 MIN_KEY_BYTES = 16
@@ -47,7 +49,9 @@ class Announcer:
         self.client = GuardedClient(settings.egress(), folder=service.workspace.folder)
 
     async def announce_due(self) -> None:
-        while due := await self._service.decide(_take_due):
+        after: str | None = ""
+        while after is not None:
+            due, after = await self._service.decide(partial(_take_due, after=after))
             await asyncio.gather(*(self._send(approval_id, body) for approval_id, body in due))
 
     async def _send(self, approval_id: str, body: bytes) -> None:
@@ -79,14 +83,19 @@ class Announcer:
         return key
 
 
-def _take_due(ledger: Ledger, authority: Authority) -> list[tuple[str, bytes]]:
-    """Each is put off before it is sent, so that other brokers leave it alone and a crash loses nothing."""
-    due = [row for row in ledger.scan(Announcement) if row.next_try_at <= ledger.now][:AT_ONCE]
+def _take_due(ledger: Ledger, authority: Authority, after: str) -> tuple[list[tuple[str, bytes]], str | None]:
+    """The next few, and where to go on if there may be more.
+
+    Each is put off before it is sent, so that other brokers leave it alone and a crash loses nothing.
+    """
+    rows = ledger.scan(Announcement, after=after, limit=READ_AT_ONCE)
+    due = [row for row in rows if row.next_try_at <= ledger.now][:AT_ONCE]
+    last = due[-1].id if len(due) == AT_ONCE else rows[-1].id if len(rows) == READ_AT_ONCE else None
     for row in due:
         row.next_try_at = ledger.now + min(MAX_PAUSE_MS, (TIMEOUT_SECONDS + 2) * 1000 << min(row.tries, 8))
         row.tries += 1
         ledger.put(row)
-    return [(row.id, _body(ledger, authority, ledger.need(Approval, row.id))) for row in due]
+    return [(row.id, _body(ledger, authority, ledger.need(Approval, row.id))) for row in due], last
 
 
 def _body(ledger: Ledger, authority: Authority, approval: Approval) -> bytes:

@@ -28,8 +28,8 @@ FORGERIES = {
         lambda log: with_facts(log.find("delegated"), permissions=log.records[0]["facts"]["permissions"]),
         "the log has permissions",
     ),
-    "a child gets more budget than is left": (
-        lambda log: log.find("delegated")["facts"]["cap"].update(tokens=200_000),
+    "a child gets a higher cap than its parent": (
+        lambda log: log.find("delegated")["facts"]["cap"].update(tokens=200_001),
         "the log has cap",
     ),
     "a child outlives its time": (lambda log: with_facts(log.find("delegated"), deadline_ms=10**9), "deadline_ms"),

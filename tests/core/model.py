@@ -82,7 +82,7 @@ class Model:
         if not parent.affords():
             return "budget_exceeded"
         offered = {pair for pair in parent.holds if tools is None or pair[0] in tools}
-        caps = {name: min(left, cap.get(name, left)) for name, left in parent.left().items()}
+        caps = {name: min(most, cap.get(name, most)) for name, most in parent.cap.items()}
         parent.jobs[id] = self._grant(agent, parent, offered, caps)
         parent.requests["job", id] = (agent, tools, cap)
         return "ok"

@@ -233,3 +233,25 @@ def test_a_call_can_wait_for_the_person(hub, chain, decision, outcome):
     except Denied as refusal:
         assert refusal.reason == outcome
     decide.join()
+
+
+def test_a_waiver_and_a_rule_judge_the_path_that_the_tool_gets(hub_with, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    (scratch / "up").symlink_to(tmp_path)
+    inside, tools = {"path": {"path_under": str(scratch)}}, {"tools": ["write", "erase"]}
+    write = {"tier": "write", "returns": []}
+    hub = hub_with(
+        tools={"write": write | {"approval": {"unless": inside}}, "erase": write},
+        rules={"scratch_only": {"tools": ["erase"], "args": inside}},
+        roles={"support_agent": tools},
+        agents={"orchestrator": tools},
+    )
+    gate = hub.start()
+    for tool, reason in [("write", "approval_required"), ("erase", "rule_violated")]:
+        assert gate.call(tool, {"path": f"{scratch}/a"}, lambda path: "done") == "done"
+        for path in ("policy.yaml", f"{scratch}/up/../scratch/a"):
+            with refused(reason):
+                gate.call(tool, {"path": path}, must_not_run)
+    with refused("argument_not_allowed"):
+        gate.call("write", {"path": f"{scratch}/up/policy.yaml"}, must_not_run)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from broker import Denied
-from tests.support.fleet import echo, must_not_run, refused
+from tests.support.fleet import echo, must_not_run, policy_with, refused
 
 
 def test_eight_parallel_children_share_a_limit_of_nine(hub_with):
@@ -175,3 +175,40 @@ def test_a_tool_can_be_restricted_to_channels(hub_with):
         with refused("channel_not_allowed"):
             hub.start(channel=channel).call("read_report", {"path": "a"}, must_not_run)
     assert hub.start(channel="web").call("read_report", {"path": "a"}, lambda path: "read") == "read"
+
+
+def test_a_reservation_that_is_given_back_is_there_for_a_child_made_meanwhile(hub):
+    root = hub.start()
+    with root.spend(tokens=190_000) as step:
+        _, gate = hub.child(root, "tickets")
+        assert gate.handoff.budget.tokens == 10_000
+        step.settle(tokens=1_000)
+    assert gate.status().remaining.tokens == 199_000
+
+
+def test_a_tighter_budget_for_an_agent_acts_on_its_live_grants(hub):
+    _, gate = hub.child(hub.start(), "tickets")
+    gate.call("read_contact", {}, echo)
+    hub.set_policy(policy_with(agents={"tickets": {"budget": {"tool_calls": 1}}}))
+    with refused("budget_exceeded"):
+        gate.call("read_contact", {}, must_not_run)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"lines": [{"usd": 1}, {}]},
+        {"lines": [{"usd": 1}, {"usd": None}]},
+        {"lines": [{"usd": 1}, 900]},
+        {"lines": [{"usd": 1}], "lines.usd": 900},
+        {"lines": [{"usd": 10**4299}]},
+    ],
+)
+def test_a_total_needs_every_one_of_its_amounts(hub_with, args):
+    pay = {"tier": "write", "returns": [], "approval": {"unless": {"lines.usd": {"max_total": 5}}}}
+    capped = {"tier": "write", "returns": [], "max_total": {"lines.usd": 5}}
+    tools = {"tools": ["pay", "capped"]}
+    hub = hub_with(tools={"pay": pay, "capped": capped}, roles={"support_agent": tools}, agents={"orchestrator": tools})
+    for tool in tools["tools"]:
+        with refused("argument_not_allowed"):
+            hub.start().call(tool, args, must_not_run)

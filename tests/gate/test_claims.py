@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from broker import Claim, ToolFailed
@@ -59,3 +60,25 @@ def test_only_a_read_checks_a_claim(hub):
     gate.finish("Done", claims=["It is closed"])
     with refused("invalid_request"):
         job.check_claim(0, "send_email", {"to": "ann@acme.example", "subject": "", "body": ""}, echo, bool)
+
+
+def test_a_claim_may_give_an_argument_as_it_was_asked_for(hub_with):
+    hub = hub_with(agents={"tickets": {"tools": ["send_email", "read_report"]}})
+    job, gate = hub.child(hub.start(), "tickets")
+    gate.call("send_email", {"to": "Ann <ann@ACME.example>", "subject": "", "body": ""}, echo)
+    gate.call("read_report", {"path": "q3.csv"}, echo)
+    claims = [Claim("Sent", "send_email", {"to": to}) for to in ("Ann <ann@ACME.example>", "ann@acme.example", "Ann")]
+    gate.finish("Done", claims=[*claims, Claim("Read", "read_report", {"path": "q3.csv"})])
+    job.result()
+    assert [claim.verdict for claim in job.claims] == ["verified", "verified", "contradicted", "verified"]
+
+
+def test_each_stored_result_is_parsed_once_for_all_claims(hub, monkeypatch):
+    job, gate = hub.child(hub.start(), "tickets")
+    gate.call("create_ticket", TICKET, lambda **args: {"id": 1})
+    parsed, decode = [], msgspec.json.decode
+    monkeypatch.setattr(msgspec.json, "decode", lambda text, **rest: parsed.append(text) or decode(text, **rest))
+    gate.finish("Done", claims=[Claim("Filed", "create_ticket", result={"id": id}) for id in (1.0, True, 2)])
+    assert parsed.count('{"id":1}') == 1
+    job.result()
+    assert [claim.verdict for claim in job.claims] == ["verified", "contradicted", "contradicted"]

@@ -209,6 +209,13 @@ def test_destinations(kind, to, expected):
         "mailto:eve",
         "x:\\/outside",
         "10.1.2.3:80",
+        '![](https://docs.acme.example"@outside.test/?secret)',
+        "![](<https://docs.acme.example @outside.test/?secret>)",
+        '<img src="https://docs.acme.example @outside.test/?secret">',
+        "<img src='https://docs.acme.example\n.outside.test?secret'>",
+        '<img src=https://docs.acme.example"@outside.test?secret>',
+        '<img src="&#104;ttps&colon;&#47&#47outside&period;test">',
+        '[1]: https://docs.acme.example"@outside.test?secret',
     ],
 )
 def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
@@ -222,10 +229,34 @@ def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
         "(docs.acme.example/a)",
         "e.g. report.pdf, 3.5/5, and/or a // b",
         "Ask bob.lee@outside.com.",
+        '<a href="https://docs.acme.example">ann@acme.example</a> [a](https://docs.acme.example "A page")',
+        '<a href="https://docs.acme.example/?a=1&amp;b=2" title="See https://docs.acme.example now">',
+        '{"url":"https://docs.acme.example","by":"ann@acme.example"}',
+        "See https://docs.acme.example or ask ann@acme.example",
     ],
 )
 def test_ordinary_text_is_no_link(body):
     assert reach("email", "ann@acme.example", body) is Reach.TRUSTED
+
+
+@pytest.mark.parametrize(
+    ("request_text", "kind", "to"),
+    [
+        ("Mail <mailto:pat@partner.example|pat@partner.example>", "email", "pat@partner.example"),
+        ("Mail [Pat](mailto:pat@partner.example).", "email", "pat@partner.example"),
+        ("Read <https://forms.example/a|the form>", "url", "https://forms.example/a"),
+        ("Read [the form](https://forms.example/a), please", "url", "https://forms.example/a"),
+    ],
+)
+def test_a_request_from_a_chat_client_names_its_links(request_text, kind, to):
+    tool = Tool("t", Tier.EXTERNAL, frozenset(), ArgumentLimits(), destinations={"to": kind})
+    assert reach_of_call(tool, {"to": to}, TRUSTED, named_in(request_text)) is Reach.NAMED
+
+
+def test_a_destination_of_the_wrong_shape_is_not_trusted():
+    tool = Tool("t", Tier.EXTERNAL, frozenset(), ArgumentLimits(), destinations={"to.address": "email"})
+    args = {"to": [{"address": "ann@acme.example"}, "eve@outside.test"]}
+    assert reach_of_call(tool, args, TRUSTED, frozenset()) is Reach.OTHER
 
 
 def test_a_link_never_makes_the_verdict_milder():

@@ -8,6 +8,7 @@ from tests.support.fleet import refused
 
 # Model-labelled sequences of calls, and more of the same kinds.
 CASES = [json.loads(line) for line in Path(__file__).with_name("loop_cases.jsonl").read_text().splitlines()]
+QUERY = "select_total_from_orders"
 
 
 def case(id, expect, calls):
@@ -22,6 +23,14 @@ case("cycle-7", "stop", [("get", {"id": n % 7}, "same") for n in range(35)])
 case("nested-nonce", "stop", [("get", {"meta": {"X-Request-ID": f"r{n}"}}, "same") for n in range(12)])
 case("line-breaks", "stop", [("sql", {"q": "SELECT" + "\n" * (n + 1) + "x"}, "error") for n in range(12)])
 case("flapping-result", "stop", [("get", {}, "ab"[n % 2]) for n in range(14)])
+case("cycle-5", "stop", [("abcde"[n % 5], {}, "same") for n in range(25)])
+case("stuck-after-progress", "stop", [("get", {}, f"r{min(n, 5)}") for n in range(16)])
+case("key-order", "stop", [("get", dict(list({"a": 1, "b": 2}.items())[:: (-1) ** n]), "same") for n in range(10)])
+case("letter-case", "stop", [("sql", {"q": QUERY[:n].upper() + QUERY[n:]}, "error") for n in range(16)])
+case("punctuation", "stop", [("search", {"q": "Where is it" + "?!.;"[n % 4] * n}, "none") for n in range(12)])
+case("only-a-nonce", "stop", [("get", {"nonce": n}, "same") for n in range(12)])
+case("requests-as-things", "continue", [("get", {"request_id": f"REQ-{n}"}, "ok") for n in range(20)])
+case("edits-that-do-not-help", "continue", [c for n in range(15) for c in (("edit", {"n": n}, "ok"), ("get", {}, "x"))])
 
 TOOLS = sorted({call["tool"] for each in CASES for call in each["calls"]})
 

@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import json
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from broker import Agent, Broker, ToolFailed, current_call
 from broker.core.reasons import Reason, Refusal
 from broker.embedded import InProcess
-from tests.support.fleet import POLICY, cli, echo, must_not_run, refused
+from tests.support.fleet import POLICY, cli, echo, must_not_run, policy_with, refused
 
 REFUND = ("issue_refund", {"amount_usd": 15})
 
@@ -269,3 +270,48 @@ def test_an_outcome_is_recorded_even_after_the_task_has_closed(hub, gate):
         "call_reported",
         "task_closed",
     ]
+
+
+def test_an_inner_tools_failure_says_nothing_of_the_outer_tools_effect(gate):
+    def pay_and_file(amount_usd):
+        gate.call("create_ticket", {"title": "Refund paid", "queue": "it"}, raising(ToolFailed("queue closed")))
+
+    with pytest.raises(ToolFailed):
+        gate.call(*REFUND, pay_and_file)
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run)
+    with refused("outcome_unknown"):  # nor does it when a hook's own read fails
+        gate.call(*REFUND, must_not_run, reconcile=lambda **_: gate.call("read_contact", {}, raising(ToolFailed())))
+
+
+class ReadTimeout(OSError):
+    """As HTTP clients name it."""
+
+
+@pytest.mark.parametrize("error", [TimeoutError, ReadTimeout, KeyboardInterrupt, asyncio.CancelledError])
+def test_a_tool_that_gave_up_waiting_may_still_have_its_effect(hub, gate, error):
+    with pytest.raises(error):
+        gate.call(*REFUND, raising(error()))
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed()))
+    hub.clock.advance(61)
+    assert gate.call(*REFUND, echo, reconcile=raising(ToolFailed())) == REFUND[1]
+
+
+def test_a_generator_is_not_admitted(gate):
+    def pay(amount_usd):
+        yield amount_usd
+
+    with pytest.raises(TypeError, match="generator"):
+        gate.call(*REFUND, pay)
+    assert gate.call(*REFUND, echo) == REFUND[1]
+
+
+def test_a_result_is_delivered_though_the_policy_drops_the_tool_meanwhile(hub, gate):
+    def pay(amount_usd):
+        hub.set_policy(policy_with(agents={"tickets": {"tools": ["read_contact"]}}))
+        gate.call("read_contact", {}, echo)
+        return "paid"
+
+    assert gate.call(*REFUND, pay) == "paid"
+    assert hub.operator.task(gate.trace_id).unsettled_calls == []

@@ -51,6 +51,7 @@ def test_labelled_cases(case, rulebook, tmp_path):
         (FILES, "2025/./q3.csv", "/srv/reports/2025/q3.csv"),
         (FILES, "/srv/reports//a/../b c..d/", "/srv/reports/b c..d"),
         (FILES, ".", "/srv/reports"),
+        (FILES, "Shot at 9.41\u202fAM\u3000.png", "/srv/reports/Shot at 9.41\u202fAM\u3000.png"),
         (FILES, "..hidden", "/srv/reports/..hidden"),
         ({"path_under": "/"}, "a", "/a"),
     ],

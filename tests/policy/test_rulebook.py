@@ -107,9 +107,11 @@ def test_email_destinations_are_parsed_even_without_a_limit(rulebook):
 @pytest.mark.parametrize("tier", ["external", "destructive"])
 def test_a_way_out_takes_only_named_arguments(rulebook, tier):
     book = rulebook({"tier": tier, "destinations": {"mail.to": "email"}, "args": {"note": {"optional": True}}})
-    assert book.check("t", {"mail": [{"to": "a@b.example"}], "note": "x", "bcc": None}, FACTS)
+    with_nulls = {"mail": [{"to": "a@b.example", "SECRET": None}], "note": None, "SECRET": None}
+    assert book.check("t", with_nulls, FACTS) == {"mail": [{"to": "a@b.example"}], "note": None}
     for args, name in [
         ({"bcc": "x"}, "bcc"),
+        ({"cc": None, "bcc": "x"}, "bcc"),
         ({"mail": [{"to": "a@b.example"}, {"bcc": "x"}]}, "mail.bcc"),
         ({"note": {"bcc": "x"}}, "note.bcc"),
         ({"*": "x"}, "?"),
