@@ -17,6 +17,7 @@ from broker.config import Config, Listen
 from broker.core import calls, delegation, endings, outcomes, tasks
 from broker.core.amounts import Cap
 from broker.core.authority import Authority
+from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.principals import User
 from broker.eventloop import new_event_loop
@@ -90,14 +91,20 @@ def listening(*arguments: str) -> Iterator[tuple[int, dict[str, str]]]:
             process.terminate()
 
 
+def open_task(number: int, ledger: Ledger, authority: Authority) -> Chain:
+    """Starts a task and delegates. Returns the child."""
+    user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
+    root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
+    request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
+    return delegation.delegate(root, request, None)
+
+
 def fill(workspace: Workspace, records: int) -> list[str]:
     """Add finished tasks of about twenty records each, made by the real decisions. Returns their trace IDs."""
 
     def whole_task(number: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
-        user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
-        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
-        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-        job = delegation.delegate(root, request, None)
+        job = open_task(number, ledger, authority)
+        root = job.parent()
         for count in range(8):
             args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
             leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)

@@ -19,6 +19,10 @@ from broker.workspace import Workspace
 OPTIONS = [
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", 2 * MAX_TOKEN_BYTES),  # a token that lists many groups passes gRPC's own 8 KiB
+    # Beyond this many that the event loop has yet to take up, gRPC cancels calls, whoever sent them. Its own
+    # limit is 1000, which one tenant would reach before its line in the store's queue was full.
+    ("grpc.server.max_pending_requests", 16_384),
+    ("grpc.server.max_pending_requests_hard_limit", 16_384),
     # Connections are renewed, so that one does not outlive the CA that let it in.
     ("grpc.max_connection_age_ms", 15 * 60_000),
     ("grpc.max_connection_age_grace_ms", 60_000),
