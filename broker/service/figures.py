@@ -13,6 +13,15 @@ from broker.service import blocks
 
 MAX_EVENTS = 20_000  # of people's decisions; beyond that, the newest are used
 HASTY_MS = 5000
+COUNTED = (
+    Kind.TASK_STARTED,
+    Kind.DELEGATED,
+    Kind.CALL_AUTHORIZED,
+    Kind.APPROVAL_REQUESTED,
+    Kind.APPROVAL_DECIDED,
+    Kind.APPROVAL_LAPSED,
+    Kind.BLOCK_REVIEWED,
+)
 # Each is a refusal's reason, or for a deadline the ending of a grant.
 LIMITS = (
     Reason.BUDGET_EXCEEDED,
@@ -60,7 +69,9 @@ class Figures(msgspec.Struct):
 
 
 async def measure(audit: Audit, since: int) -> Figures:
-    kinds = Counter(await audit.count(Filter(since=since), "kind"))
+    kinds: Counter[str] = Counter()
+    for kind in COUNTED:  # one by one, so that the index passes over the other half of the log
+        kinds.update(await audit.count(Filter(kind=kind, since=since), "kind"))
     blocked = await audit.count(Filter(kind=Kind.REFUSED, since=since), "reason")
     decisions = await _newest(audit, Filter(kind=Kind.APPROVAL_DECIDED, since=since))
     reviews = await _newest(audit, Filter(kind=Kind.BLOCK_REVIEWED, since=since))

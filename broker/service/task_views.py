@@ -37,8 +37,8 @@ async def search(
     def page(log: Log, terms: dict[str, Any]) -> tuple[list[Listed], int | None]:
         rows: list[Listed] = []
         seen, before = {SYSTEM}, cursor or LAST_POSITION
-        for _ in range(MAX_SEARCHED // SEARCHED_AT_ONCE):
-            matches, more = log.search(terms, 0, before, SEARCHED_AT_ONCE if rows else limit + 1, oldest_first=False)
+        for size in (limit + 1, *[SEARCHED_AT_ONCE] * (MAX_SEARCHED // SEARCHED_AT_ONCE)):
+            matches, more = log.search(terms, 0, before, size, oldest_first=False)
             for match in matches:
                 task = match.entry.record.task
                 if task not in seen:

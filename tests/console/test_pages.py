@@ -200,6 +200,7 @@ def test_an_open_breaker_is_reset(site, browser):
     page = browser.sign_in(site.link("olga", "ops"), PHONE)
     press(page, "Breakers")
     assert text(page, "tbody").startswith("search breakers open 1")
+    assert page.locator(".scrolls").evaluate("table => table.scrollWidth <= table.clientWidth")
     press(page, "Reset")
     assert text(page, "tbody").startswith("search breakers closed")
     site.child(root, "search")
