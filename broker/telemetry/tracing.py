@@ -70,8 +70,11 @@ class _Exporter:
         self._dropped = 0
         self._turn = asyncio.Lock()
         self._sender: Sender | None = None
+        self._misconfigured = False
 
     def take(self, entries: list[Entry]) -> None:
+        if self._misconfigured:
+            return
         if len(self._waiting) > MAX_WAITING:
             self._dropped += len(entries)
             return
@@ -84,13 +87,24 @@ class _Exporter:
             if self._dropped:
                 log.warning("%d records got no spans, as they came too fast: lower telemetry.sample", self._dropped)
                 self._dropped = 0
+            if self._waiting and self._sender is None:
+                await self._start()
+            if self._sender is None:
+                return
             for number in range(len(self._waiting)):
-                self._sender = self._sender or await asyncio.to_thread(_sender, self._settings.otlp_endpoint)
                 with suppress(StoreError):  # which the store has logged
                     for span in await self._pairing.ended_by(decode_record(self._waiting.popleft())):
                         self._sender.send(span)
                 if number % AT_ONCE == 0:
                     await asyncio.sleep(0)
+
+    async def _start(self) -> None:
+        try:
+            self._sender = await asyncio.to_thread(_sender, self._settings.otlp_endpoint)
+        except ValueError as error:
+            log.error("no spans are sent, as one of the OTEL_ variables is wrong: %s", error)
+            self._misconfigured = True
+            self._waiting.clear()
 
     async def close(self) -> None:
         try:

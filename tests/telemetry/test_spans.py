@@ -127,6 +127,16 @@ def test_a_collector_that_hangs_holds_up_nothing(collector, tmp_path, monkeypatc
     eventually(lambda: len(collector.spans(trace_id)) == 14)
 
 
+def test_a_wrong_variable_is_reported_once_and_stops_only_spans(collector, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1000000")
+    with Embedded(tmp_path) as hub:
+        busy_task(hub)
+        eventually(lambda: caplog.records)
+        busy_task(hub)
+    [message] = caplog.messages
+    assert "OTEL_ variables" in message and "max_export_batch_size" in message
+
+
 @pytest.mark.parametrize(
     ("variables", "wanted"),
     [
