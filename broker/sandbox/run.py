@@ -9,6 +9,7 @@ import signal
 import stat
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from broker.sandbox.jail import Jail
 MAX_FILES = 50
 _MAX_ENTRIES = 1000
 _SCRIPT = "/sandbox/__main__.py"
+_WRITERS: dict[str, threading.Lock] = {}  # by workspace
 
 
 class File(TypedDict):
@@ -40,6 +42,14 @@ class Outcome(TypedDict):
 
 def run_confined(settings: SandboxSettings, command: Sequence[str], script: bytes | None = None) -> Outcome:
     """`script` is saved in a file, whose path is added to `command`."""
+    # A run that began while another had planted a protected path would take it for the user's, and let it stay.
+    guarded = settings.writable and (settings.protected or settings.hidden)
+    turn = _WRITERS.setdefault(os.path.realpath(settings.workspace), threading.Lock()) if guarded else None
+    with turn or contextlib.nullcontext():
+        return _run_in_jail(settings, command, script)
+
+
+def _run_in_jail(settings: SandboxSettings, command: Sequence[str], script: bytes | None) -> Outcome:
     if script is None:
         jail = Jail(settings, command, {}, {})
     else:

@@ -59,7 +59,7 @@ class Workspace:
 
     def _first_link(self, path: Path) -> Path:
         steps = [step for step in (*reversed(path.parents), path) if step.is_relative_to(self.root)]
-        return next((step for step in steps if step.is_symlink()), path)
+        return next((step for step in steps if os.path.islink(step)), path)
 
     def _guards(self, protected: set[Path], hidden: set[Path]) -> dict[Path, Guard]:
         """What to mount over, parents first. A folder above a guarded path is pinned, or it could be renamed."""
@@ -110,12 +110,27 @@ class Workspace:
         """A mount cannot guard a name that does not exist yet. Renaming loses nothing, should a person have made it."""
         matches = self._matches(self._settings.protected + self._settings.hidden)
         new = {path for path in map(self._first_link, matches) if self._found.get(path) != _identity(path)}
+        failure = None
         for path in sorted(new, reverse=True):
-            self._open_up(path.parent, stat.S_IWUSR)
-            path.rename(path.with_name(f"refused-{secrets.token_hex(4)}-{path.name[:100]}.txt"))
+            try:
+                self._set_aside(path)
+            except OSError as error:  # one that cannot be moved must not shield the others
+                failure = error
+        if failure:
+            raise failure
         return sorted(str(path.relative_to(self.root)) for path in new)
+
+    def _set_aside(self, path: Path) -> None:
+        """From its own folder and under a short name, since code may have chosen a path as long as any can be."""
+        self._open_up(path.parent, stat.S_IWUSR)
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            name = f"refused-{secrets.token_hex(4)}-{path.name[:50]}.txt"
+            os.rename(path.name, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            os.close(folder)
 
 
 def _identity(path: Path) -> str:
     """Where a link leads. Anything else that existed is held by a mount, so only the host can have changed it."""
-    return os.readlink(path) if path.is_symlink() else ""
+    return os.readlink(path) if os.path.islink(path) else ""

@@ -1,7 +1,10 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from broker.errors import InputError
-from broker.sandbox import SandboxSettings, layout
+from broker.sandbox import Sandbox, SandboxSettings, layout
 from broker.sandbox.workspace import Workspace
 
 GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.pem", "keys"]}
@@ -63,6 +66,31 @@ def test_a_protected_name_that_code_creates_is_set_aside(run, workspace, script)
     outcome = run(["sh", "-c", script], workspace=workspace, writable=True, **GUARDS)
     assert not (workspace / ".editor/tasks.json").exists()
     assert "is protected" in outcome["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "shield",
+    [
+        "open('大' * 80 + '.pem', 'w')",
+        "while len(os.getcwd()) < 4085: os.mkdir(name := 'z' * min(200, 4090 - len(os.getcwd()))); os.chdir(name)\n"
+        "open('long-name.pem', 'w')",
+    ],
+)
+def test_a_name_that_is_hard_to_move_is_set_aside_and_shields_no_other(run, workspace, shield):
+    code = f"import os; os.mkdir('.editor'); open('.editor/tasks.json', 'w')\n{shield}"
+    outcome = run(code, workspace=workspace, writable=True, **GUARDS)
+    assert len(outcome["notes"]) == 2
+    assert not (workspace / ".editor/tasks.json").exists()
+
+
+def test_two_runs_at_once_cannot_plant_a_protected_path(workspace, isolation):
+    sandbox = Sandbox(SandboxSettings(workspace=str(workspace), writable=True, protected=("hook",)))
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(sandbox.run_command, ["sh", "-c", "touch hook started; sleep 0.5"])
+        while not ((workspace / "started").exists() or first.done()):
+            time.sleep(0.01)
+        sandbox.run_command(["sh", "-c", "while [ -e hook ]; do sleep 0.05; done; touch hook"])
+    assert len(list(workspace.glob("refused-*"))) == 2 and not (workspace / "hook").exists()
 
 
 def test_a_link_left_by_one_run_does_not_open_the_host_to_the_next(run, host, workspace):
