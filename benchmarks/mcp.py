@@ -43,7 +43,7 @@ from broker.workspace import Workspace
 SERVER = str(WORKERS / "echo_mcp.py")
 COMMITS_PER_CALL = 2
 TURN = 10
-LINE = "A line of a file that a tool has read: [1] {2}.\n"
+LINE = 'print(rows[0], {"of": "a file that a tool has read"})\n'
 SMALL, LARGE = (LINE * 3)[:100], LINE * (10**6 // len(LINE))
 FEW_TOOLS, MANY_TOOLS = 10, 1000
 

@@ -117,6 +117,8 @@ def _summary(record: Record, about: Topics) -> str:
             return f"{about.by or agent} reported {tool} as {outcome}"
         case Kind.CALL_REPLAYED:
             return f"{agent} repeated {tool}, and got the stored result"
+        case Kind.RESOURCES_LISTED:
+            return f"{agent} was shown the resources of {tool}"
         case Kind.CLAIMED:
             return f"a claim by {agent} is {outcome}"
         case Kind.RESERVED | Kind.SETTLED:

@@ -89,13 +89,12 @@ class Definition:
     def shown(self, tool: Tool) -> Json:
         """Under the policy's name. Icons and `_meta` stay behind, since a client may fetch or act on them."""
         members = self.members
-        shown: Json = {
-            "name": tool.name,
-        }
-        shown |= {key: members[key] for key in ("title", "description") if key in members}
+        shown = {"name": tool.name} | {key: members[key] for key in ("title", "description") if key in members}
         if "inputSchema" not in members:
             return shown | {"arguments": [a for a in members.get("arguments", []) if a["name"] not in tool.inject]}
-        schema = _without_header_marks(members["inputSchema"])
+        # A client is not handed a schema that we could not check, such as one that would have it fetch a URL.
+        usable = members["inputSchema"] if isinstance(self._arguments, schemas.Schema) else tool.schema
+        schema = _without_header_marks(usable) | {"type": "object"}
         if tool.inject:
             schema["properties"] = {k: v for k, v in schema.get("properties", {}).items() if k not in tool.inject}
             schema["required"] = [name for name in schema.get("required", []) if name not in tool.inject]

@@ -1,6 +1,7 @@
 """What MCP servers were last seen to offer. Only what the policy names is pinned, so no server can fill the store."""
 
 from broker.core import pins
+from broker.core.authority import Authority
 from broker.core.ledger import Ledger, Row
 from broker.core.mcp import Listing
 
@@ -30,3 +31,9 @@ def observe(ledger: Ledger, server: str, listing: Listing) -> None:
     offered = Offered(id=server, tools=names, version=listing.version[:MAX_NAME_CHARS], revision=listing.revision)
     if ledger.get(Offered, server) != offered:
         ledger.put(offered)
+
+
+def edition(ledger: Ledger, authority: Authority) -> tuple[str, ...]:
+    """The policy and the definitions that are in use."""
+    found = (pins.find(ledger, served.kind, served.pin) for served in authority.policy.served.values())
+    return authority.policy.digest, *(pin.approved_hash for pin in found if pin and pin.status == "approved")

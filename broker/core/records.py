@@ -23,6 +23,7 @@ class Kind(StrEnum):
     CALL_AUTHORIZED = "call_authorized"
     CALL_REPORTED = "call_reported"
     CALL_REPLAYED = "call_replayed"
+    RESOURCES_LISTED = "resources_listed"
     CLAIMED = "claimed"
     RESERVED = "reserved"
     SETTLED = "settled"

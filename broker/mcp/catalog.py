@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from broker.core import mcp_pins
 from broker.core.mcp import Listing, Served, Server
+from broker.core.mcp_calls import withheld
 from broker.core.mcp_definitions import sightings
 from broker.core.policy import Policy
 from broker.core.reasons import Reason, Refusal
@@ -45,6 +46,7 @@ class Watched:
         self._listing = Listing()
         self._service = service
         self._read_for: tuple[int, Wanted] | None = None
+        self._read_on: Connection | None = None
         self._read_at = self._tried_at = 0.0
         self._reading: asyncio.Task[OutboundError | None] | None = None
 
@@ -70,6 +72,19 @@ class Watched:
             self._reading = asyncio.create_task(self._read())
         return asyncio.shield(self._reading)
 
+    async def catch_up(self) -> OutboundError | None:
+        """A reading that was already under way may have begun before the change that calls for one."""
+        outage = await self.refresh()
+        return outage or (await self.refresh() if self._read_for != (self.upstream.changes, self.wanted) else None)
+
+    async def require_serving(self, connection: Connection, served: Served, approved_hash: str) -> None:
+        """A call may meet a newer connection than it was admitted on, and a server that restarted may be another."""
+        if served.kind != "resources" and connection is not self._read_on:
+            if outage := await self.catch_up():
+                raise outage
+            if self.hash_of(served) != approved_hash:
+                raise withheld(f"{served.pin} came back with another definition")
+
     async def close(self) -> None:
         await self.upstream.close()
         if self._reading:
@@ -79,13 +94,14 @@ class Watched:
         upstream, server = self.upstream, self.upstream.server
         self._read_for, self._tried_for, self._tried_at = None, self.wanted, time.monotonic()
         try:
-            await upstream.connected()
+            connection = await upstream.connected()
             read_for = upstream.changes, self.wanted
             listing = await upstream.ask(partial(read_listing, self.wanted), server.start_timeout_ms / 1000)
         except (OutboundError, MCPError, ValidationError, TimeoutError) as error:
             return OutboundError(describe(error), sent=False)
         await self._service.decide(lambda ledger, _: mcp_pins.observe(ledger, server.name, listing))
         self._listing, self._read_for, self._read_at = listing, read_for, time.monotonic()
+        self._read_on = connection
         return None
 
 
@@ -100,6 +116,10 @@ class Catalog:
         if (watched := self._current().get(name)) is None:
             raise Refusal(Reason.STALE_RULES, "the policy has changed", hint="Try again.")
         return watched
+
+    def known(self, policy: Policy, name: str) -> Watched | None:
+        """With no effect, so for use inside a decision."""
+        return self._servers[name] if self._policy and self._policy.digest == policy.digest else None
 
     def meet_new_servers(self) -> None:
         """So that an operator has definitions to review before any client has asked."""

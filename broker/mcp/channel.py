@@ -15,6 +15,8 @@ from broker.outbound.guard import OutboundError
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 
+_CONTAINERS = (dict, list)
+
 Json = dict[str, Any]
 
 
@@ -36,12 +38,17 @@ encode = msgspec.json.Encoder().encode  # keeps the order of members, unlike `js
 
 
 def parse(data: bytes) -> Message:
-    if jsontext.too_deep(data):
-        raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")
     try:
-        return _decode(data)
-    except ValueError:
+        message = _decode(data)
+    except (ValueError, RecursionError):
         raise OutboundError("the answer is not a JSON-RPC message") from None
+    # On the value, where a long text costs nothing.
+    level: list[Any] = [message.result, message.error and message.error.data]
+    for _ in range(jsontext.MAX_DEPTH):
+        if not (level := [each for each in level if isinstance(each, _CONTAINERS)]):
+            return message
+        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+    raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")
 
 
 def cancellation(request: Json) -> Json:

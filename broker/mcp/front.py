@@ -8,6 +8,7 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from broker import wire
 from broker.core.reasons import Reason, Refusal
@@ -45,6 +46,8 @@ def server(answer: Answer) -> Server[Any]:
                 payload = denied(refusal).for_model()
                 raise MCPError(types.INVALID_PARAMS, json.dumps(payload), payload) from None
             result = results.refused(refusal)
+        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            result = _before_2026(result)
         return {**result, **_NOT_CACHED, "resultType": "complete"}  # the SDK drops what a method or revision lacks
 
     built: Server[Any] = Server(GATEWAY.name, version=GATEWAY.version, get_tool_input_schema=lambda _: None)
@@ -52,6 +55,27 @@ def server(answer: Answer) -> Server[Any]:
     for method, parameters in _METHODS.items():
         built.add_request_handler(method, parameters, handle)
     return built
+
+
+def _before_2026(result: Json) -> Json:
+    """Structured content could only be an object then. The SDK would fail a whole list, or a call that has run."""
+    if "tools" in result:
+        return {
+            "tools": [tool if _gives_an_object(tool) else _without(tool, "outputSchema") for tool in result["tools"]]
+        }
+    if isinstance(data := result.get("structuredContent", {}), dict):
+        return result
+    return _without(result, "structuredContent") | {
+        "content": result["content"] or [results.text_block(json.dumps(data))]
+    }
+
+
+def _gives_an_object(tool: Json) -> bool:
+    return "outputSchema" not in tool or tool["outputSchema"].get("type") == "object"
+
+
+def _without(members: Json, name: str) -> Json:
+    return {key: value for key, value in members.items() if key != name}
 
 
 async def answer_from(gateway: Gateway, caller: Caller, method: str, params: Json) -> Json:

@@ -1,13 +1,16 @@
-"""What a caller may see, and the way of each call: look, check, admit, run, report."""
+"""What a caller may see, and the way of each call: check, admit, run, report."""
 
 import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
-from broker.core import calls, jsontext, mcp_calls, outcomes, tracing
+import msgspec
+
+from broker.core import calls, jsontext, mcp_calls, mcp_resources, outcomes, tracing
 from broker.core.addresses import is_under
 from broker.core.arguments import values_at
 from broker.core.authority import Authority
@@ -15,7 +18,7 @@ from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.mcp import Sandboxed, Served
 from broker.core.mcp_definitions import Definition, definition_of
-from broker.core.policy import Policy, Tier, Tool
+from broker.core.policy import Tier, Tool
 from broker.core.reasons import Reason, Refusal
 from broker.core.redaction import hidden_in, masked
 from broker.core.rulebook import Rulebook
@@ -23,8 +26,8 @@ from broker.errors import InputError
 from broker.gate.holding import new_id
 from broker.gate.values import from_json, to_json
 from broker.mcp import results
-from broker.mcp.catalog import Catalog
-from broker.mcp.channel import Json
+from broker.mcp.catalog import Catalog, Watched
+from broker.mcp.channel import Json, encode
 from broker.mcp.code import CodeRunner
 from broker.mcp.invoking import Ending, invalid_result, invoke
 from broker.sandbox import SandboxUnavailable
@@ -39,9 +42,8 @@ log = logging.getLogger("broker.mcp")
 
 
 class _Plan(NamedTuple):
-    """What the first look at the ledger found. It authorizes nothing."""
+    """What a tool is, for one caller. It authorizes nothing."""
 
-    policy: Policy
     rules: Rulebook
     facts: dict[str, str]
     tool: Tool
@@ -49,6 +51,14 @@ class _Plan(NamedTuple):
     sandboxed: Sandboxed | None
     definition: Definition | None
     hash: str  # of that
+
+
+class _Admitted(NamedTuple):
+    plan: _Plan
+    leave: calls.Admission
+    generation: int  # of the breaker
+    grant_id: str
+    server: Watched | None
 
 
 class Gateway:
@@ -92,52 +102,52 @@ class Gateway:
             task.exception()  # its client may have left
 
     async def _call(self, caller: Caller, kind: str, name: str, args: Json, call_id: str) -> Json:
-        service, text = self.service, to_json(args, "arguments", Reason.INVALID_ARGUMENTS)
+        service, text = self.service, _as_text(args)
+        attempt = new_id()
 
         async def decide(decision: Callable[[Chain], T]) -> T:
             return await as_caller(service, caller, "call", decision, target=name, args=text)
 
-        # 1. Only a caller who may use the tool can make us reach its server.
-        plan = await decide(lambda chain: _plan(chain, kind, name))
-        served, serves_hash = plan.served, ""
-        if served:
-            watched = self.catalog.server(served.server)
-            if not watched.is_current() and (outage := await watched.refresh()):
-                await decide(lambda chain: mcp_calls.refuse_unreachable(chain, served, str(outage)))
-            serves_hash = watched.hash_of(served)
+        def admit(just_read: Watched | None, chain: Chain) -> _Admitted | Served:
+            plan, serves_hash = _plan(chain, kind, name), ""
+            if plan.served:
+                watched = self.catalog.known(chain.authority.policy, plan.served.server)
+                if watched is None or not (watched is just_read or watched.is_current()):
+                    return plan.served
+                serves_hash = watched.hash_of(plan.served)
+            request = calls.CallRequest(name, text, call_id, attempt, "", self._local_refusal(plan, args))
+            leave, generation = mcp_calls.admit(chain, request, plan.served, serves_hash, service.read_secret)
+            return _Admitted(plan, leave, generation, chain.grant.id, watched if plan.served else None)
 
-        # 2. The decision.
-        request = calls.CallRequest(name, text, call_id, new_id(), "", self._local_refusal(plan, args))
-
-        def admit(chain: Chain) -> tuple[calls.Admission, int, str]:
-            now = _plan(chain, kind, name)
-            if (
-                now.policy.digest != plan.policy.digest
-                or now.rules.digest != plan.rules.digest
-                or now.hash != plan.hash
-            ):
-                raise Refusal(Reason.STALE_RULES, "the policy or the definition has changed", hint="Try again.")
-            return *mcp_calls.admit(chain, request, served, serves_hash, service.read_secret), chain.grant.id
-
-        leave, generation, grant_id = await decide(admit)
+        # 1. The decision. If it needs fresh definitions, it first shows that this caller may make us reach the server.
+        decided = await decide(partial(admit, None))
+        if isinstance(unread := decided, Served):
+            watched = self.catalog.server(unread.server)
+            if outage := await watched.catch_up():
+                await decide(lambda chain: mcp_calls.refuse_unreachable(chain, unread, str(outage)))
+            decided = await decide(partial(admit, watched))
+        if isinstance(decided, Served):
+            raise Refusal(Reason.STALE_RULES, "the policy has changed", hint="Try again.")
+        plan, leave, generation, grant_id, server = decided
+        served = plan.served
         if not leave.run:
             return results.replayed(leave.result) if kind == "tool" else from_json(leave.result)
 
-        # 3. The run. An approver may have edited the arguments, so they are looked at again.
-        admitted = from_json(leave.args.decode())
+        # 2. The run. An approver may have edited the arguments, so they are looked at again.
+        admitted = msgspec.json.decode(leave.args)
         given = {key: value for key, value in admitted.items() if key not in plan.tool.inject}
         if given != args and (refusal := self._local_refusal(plan, given)):
             ending = Ending("failed", refusal, None)
-        elif served:
+        elif server and served:
             meta = {
                 CALL_ID_KEY: leave.call_id,
                 "traceparent": tracing.traceparent(tracing.run_id(leave.call_id, leave.run)),
             }
-            ending = await invoke(watched.upstream, served, admitted, meta, plan.tool.timeout_ms or 0)
+            ending = await invoke(server, served, plan.hash, admitted, meta, plan.tool.timeout_ms or 0)
         else:
             ending = await self._run_code(plan, admitted)
 
-        # 4. The record of how it went.
+        # 3. The record of how it went.
         ending, outcome = _outcome(plan, admitted, ending, stored=bool(call_id))
 
         def report(ledger: Ledger, authority: Authority) -> None:
@@ -156,15 +166,13 @@ class Gateway:
         """What the ledger cannot see: where links lead on this machine, and the server's own schema."""
         name = plan.tool.name
         try:
-            if jsontext.too_deep(jsontext.encode(args)):
-                return None  # the decision refuses it, and nothing here should walk it
             checked = plan.rules.check(name, args, plan.facts, os.path.realpath)
             for limits in plan.rules.access[name]:
                 self._keep_out_of_working_folder(limits.paths, checked)
             if plan.definition:
                 plan.definition.check_arguments(checked)
-            elif plan.served and not (checked.keys() == {"uri"} and isinstance(checked["uri"], str)):
-                raise Refusal(Reason.INVALID_ARGUMENTS, "a resource is read by `uri` alone")
+            elif plan.served:
+                mcp_resources.check_address(checked)
         except Refusal as refusal:
             return refusal
         return None
@@ -174,7 +182,8 @@ class Gateway:
         for argument, roots in paths.items():
             if is_under(self._folder, os.path.realpath(roots[-1])):
                 for path in values_at(args, argument):
-                    if is_under(os.path.realpath(path).casefold(), self._folder.casefold()):
+                    is_path = isinstance(path, str) and "\0" not in path  # another role's limits may have let it in
+                    if is_path and is_under(os.path.realpath(path).casefold(), self._folder.casefold()):
                         detail = f"{argument}: in the broker's working folder"
                         raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint=f"Change {argument}.")
 
@@ -186,6 +195,15 @@ class Gateway:
             return Ending("failed", SandboxUnavailable(str(error)))
         except Refusal as refusal:
             return Ending("failed", refusal)
+        except OSError as error:
+            log.error("the sandbox failed during a run of %s: %s", plan.tool.name, error)
+            return Ending("unknown", Refusal(Reason.INTERNAL, "the sandbox failed during the run"))
+
+
+def _as_text(args: Json) -> str:
+    """The quick encoder writes NaN as null, so the strict one has the last word wherever there is a null."""
+    text = encode(args)
+    return to_json(args, "arguments", Reason.INVALID_ARGUMENTS) if b"null" in text else text.decode()
 
 
 def _plan(chain: Chain, kind: str, name: str) -> _Plan:
@@ -202,7 +220,6 @@ def _plan(chain: Chain, kind: str, name: str) -> _Plan:
             if faults := definition.faults(tool):
                 raise mcp_calls.withheld(faults[0])
     return _Plan(
-        policy,
         rules,
         chain.facts(),
         tool,

@@ -27,6 +27,10 @@ class SessionLost(OutboundError):
         super().__init__("the server has ended the session", sent=False)
 
 
+class RequestRefused(OutboundError):
+    """For what was in it."""
+
+
 class HttpChannel(Channel):
     def __init__(self, server: Server, folder: Path, on_change: Callable[[], None]) -> None:
         super().__init__(on_change)
@@ -73,6 +77,8 @@ class HttpChannel(Channel):
                     return message
         if method == "server/discover" and status not in (401, 403):
             raise MCPError(INVALID_REQUEST, f"HTTP {status}")  # how an older server says that it is one
+        if status in (400, 413, 422, 431):
+            raise RequestRefused(f"HTTP {status}", sent=False)
         raise OutboundError(f"HTTP {status}", sent=not 400 <= status < 500 or status in (408, 499))
 
     async def _send(self, message: Json, headers: Mapping[str, str]) -> None:

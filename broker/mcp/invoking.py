@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from broker.core.mcp import Served
 from broker.core.outcomes import How
 from broker.core.reasons import Reason, Refusal
+from broker.mcp.catalog import Watched
 from broker.mcp.channel import Json
+from broker.mcp.http_channel import RequestRefused
 from broker.mcp.results import text_block
-from broker.mcp.upstream import Connection, Upstream, describe, plain
+from broker.mcp.upstream import Connection, describe, plain
 from broker.outbound.guard import OutboundError
 
 MAX_ROUNDS = 10
@@ -27,9 +29,20 @@ class Ending(NamedTuple):
     secrets: tuple[str, ...] = ()
 
 
-async def invoke(upstream: Upstream, served: Served, args: Json, meta: Json, timeout_ms: int) -> Ending:
+async def invoke(server: Watched, served: Served, pinned: str, args: Json, meta: Json, timeout_ms: int) -> Ending:
+    """`pinned` is the hash of the definition that the call was admitted under."""
+
+    async def ask(connection: Connection) -> Ending:
+        await server.require_serving(connection, served, pinned)
+        return await _ask(served, args, meta, connection)
+
     try:
-        return await upstream.ask(partial(_ask, served, args, meta), timeout_ms / 1000)
+        return await server.upstream.ask(ask, timeout_ms / 1000)
+    except Refusal as refusal:
+        return Ending("failed", refusal, None)
+    except RequestRefused as error:  # it says nothing of the server's health, or any caller could trip the breaker
+        hint = "The tool's server would not take these arguments, which may be too large. Nothing was done."
+        return Ending("failed", Refusal(Reason.INVALID_ARGUMENTS, str(error), hint=hint), None)
     except TimeoutError:
         hint = f"The tool took too long. {_MAY_HAVE_HAPPENED}"
         return Ending("timed_out", Refusal(Reason.TOOL_TIMEOUT, f"no answer in {timeout_ms} ms", hint=hint), True)

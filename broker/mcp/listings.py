@@ -2,19 +2,22 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from mcp import MCPError
 from pydantic import ValidationError
 
-from broker.core import mcp_calls
+from broker.core import mcp_calls, mcp_resources
 from broker.core.chain import Chain
 from broker.core.mcp import Served
 from broker.core.mcp_definitions import definition_of
 from broker.core.reasons import Reason, Refusal
+from broker.core.redaction import masked
 from broker.core.rulebook import Rulebook
 from broker.mcp import code
 from broker.mcp.channel import Json
 from broker.mcp.gateway import Gateway
+from broker.mcp.upstream import Connection
 from broker.outbound.guard import OutboundError
 from broker.service.standing import Caller, as_caller
 
@@ -32,7 +35,7 @@ def _allowed(chain: Chain, kind: str) -> dict[str, Served]:
 
 def _healthy_servers(chain: Chain, kind: str) -> set[str]:
     servers = set()
-    for served in _allowed(chain, kind).values():
+    for served in {each.server: each for each in _allowed(chain, kind).values()}.values():
         with suppress(Refusal):
             mcp_calls.check_breaker(chain, served)
             servers.add(served.server)
@@ -68,7 +71,7 @@ async def definitions(gateway: Gateway, caller: Caller, kind: str) -> list[Json]
 
 
 async def resources(gateway: Gateway, caller: Caller) -> list[Json]:
-    """By address alone: the words that a server puts around one are neither pinned nor labelled."""
+    """By address alone: the words that a server puts around one are not pinned."""
 
     def look(chain: Chain) -> tuple[Rulebook, dict[str, str], dict[str, Served]]:
         healthy = _healthy_servers(chain, "resources")
@@ -76,15 +79,25 @@ async def resources(gateway: Gateway, caller: Caller) -> list[Json]:
         return _rules(chain), chain.facts(), readers
 
     rules, facts, readers = await as_caller(gateway.service, caller, "list", look)
-    found = {}
+    found: dict[str, None] = {}
     for name, served in readers.items():
-        upstream = gateway.catalog.server(served.server).upstream
+        allowed = []
         with suppress(OutboundError, MCPError, ValidationError, TimeoutError):
-            for entry in await upstream.ask(lambda connection: connection.listing("resources"), PATIENCE_S):
+            for uri in await gateway.catalog.server(served.server).upstream.ask(_addresses, PATIENCE_S):
                 with suppress(Refusal):
-                    rules.check(name, {"uri": entry["uri"]}, facts)
-                    found[entry["uri"]] = {"uri": entry["uri"], "name": entry["uri"]}
-    return list(found.values())
+                    mcp_resources.check_address(rules.check(name, {"uri": uri}, facts))
+                    allowed.append(uri)
+        if allowed:
+            await as_caller(gateway.service, caller, "list", partial(mcp_resources.admit_listing, name=name))
+            found |= dict.fromkeys(allowed)
+    return [{"uri": uri, "name": uri} for uri in found]
+
+
+async def _addresses(connection: Connection) -> list[str]:
+    """Without those that hold the server's secret, as a database's may."""
+    listed = [entry["uri"] for entry in await connection.listing("resources")]
+    shown = masked(listed, (), await connection.channel.secrets())
+    return [uri for uri, as_shown in zip(listed, shown, strict=True) if uri == as_shown]
 
 
 async def reader_of(gateway: Gateway, caller: Caller, uri: str) -> str:

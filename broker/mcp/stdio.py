@@ -1,13 +1,15 @@
 """MCP on standard input and output, for desktop and coding clients: a broker of their own, or a way to a shared one."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp import types
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, ValidationError
 
+from broker.core import mcp_pins
 from broker.core.mcp import Server
 from broker.core.reasons import Reason, Refusal
 from broker.core.remote import Credential, Egress, Secret
@@ -17,6 +19,8 @@ from broker.gate.credentials import Credentials
 from broker.mcp import front
 from broker.mcp.channel import Json
 from broker.mcp.gateway import CALL_ID_KEY, Gateway
+from broker.mcp.http_channel import RequestRefused
+from broker.mcp.notices import serve_with_notices
 from broker.mcp.upstream import Connection, Upstream, describe, log, plain
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
@@ -29,15 +33,23 @@ _ANYWHERE = ("0.0.0.0/0", "::/0")  # the user typed this address
 _LONGEST_CALL_S = 24 * 3600  # the broker has the real time-outs
 
 
-async def serve(source: AbstractAsyncContextManager[front.Answer]) -> None:
+class Source(NamedTuple):
+    answer: front.Answer
+    edition: Callable[[], Awaitable[object]] | None = None  # differs whenever the lists may have changed
+
+
+async def serve(opening: AbstractAsyncContextManager[Source]) -> None:
     """Until the client closes our input."""
-    async with source as answer, stdio_server() as (reading, writing):
-        server = front.server(answer)
-        await server.run(reading, writing, server.create_initialization_options())
+    async with opening as source, stdio_server() as (reading, writing):
+        if source.edition is None:
+            server = front.server(source.answer)
+            await server.run(reading, writing, server.create_initialization_options())
+        else:
+            await serve_with_notices(source.answer, source.edition, reading, writing)
 
 
 @asynccontextmanager
-async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) -> AsyncIterator[front.Answer]:
+async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) -> AsyncIterator[Source]:
     async with Service.running(workspace, workspace.policy_path) as service:
         entries = {name: each for name, each in service.policy.agents.items() if each.entry}
         if not agent and len(entries) != 1:
@@ -55,11 +67,11 @@ async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) 
             return await front.answer_from(gateway, Caller(agent, user_token=token), context.method, params)
 
         async with Gateway.running(service) as gateway:
-            yield answer
+            yield Source(answer, lambda: service.decide(mcp_pins.edition))
 
 
 @asynccontextmanager
-async def relayed(url: str, credentials: Credentials, user_token: Secret | None) -> AsyncIterator[front.Answer]:
+async def relayed(url: str, credentials: Credentials, user_token: Secret | None) -> AsyncIterator[Source]:
     credential = Credential(
         bearer=Secret(file=str(credentials.token_path)) if credentials.token_path else None,
         api_key=user_token,
@@ -82,12 +94,14 @@ async def relayed(url: str, credentials: Credentials, user_token: Secret | None)
 
         try:
             return await broker.ask(forward, _LONGEST_CALL_S)
+        except RequestRefused as error:
+            raise Refusal(Reason.TOO_LARGE, str(error), hint="The broker would not take this request.") from None
         except (OutboundError, ValidationError, TimeoutError) as error:
             log.warning("%s: %s", url, describe(error))
             raise Refusal(Reason.UNAVAILABLE, hint=f"The broker did not answer: {describe(error)}.") from None
 
     try:
-        yield answer
+        yield Source(answer)
     finally:
         await broker.close()
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -16,9 +17,10 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from broker.audit.events import Filter
 from broker.v1 import mcp_pb2 as pb
 from tests.sandbox.needs import need
-from tests.support.fleet import PATIENCE_SECONDS, Served
+from tests.support.fleet import PATIENCE_SECONDS, Served, cli
 
 ROOT = Path(__file__).parents[2]
 DESK = [sys.executable, str(Path(__file__).with_name("desk_server.py"))]
@@ -100,6 +102,21 @@ class Gated(Served):
         with self.operator as operator:
             [found] = operator.rpc("Mcp.ListServers", pb.ListServersRequest(server=server)).servers
         return {each.tool or each.name: each for each in found.definitions}
+
+    def replayed(self, user):
+        """Ends the user's standing task, verifies its evidence offline, and counts the file's records by kind."""
+        with self.operator as operator:
+            events = operator.audit.search(Filter(user=user), limit=1000).events
+            [trace_id] = {event.trace_id for event in events}
+            operator.revoke(trace_id)
+            (evidence := self.folder.with_name("evidence.json")).write_bytes(operator.audit.evidence(trace_id))
+        (key := self.folder.with_name("audit.key")).write_text(cli("audit", "key", "--dir", self.folder).stdout)
+        report = json.loads(cli("audit", "verify", evidence, "--key", key, "--json").stdout)
+        assert (report["verdict"], report["records"]) == ("verified", len(events) + 2), (
+            report
+        )  # and the two that end it
+        assert "not replayed" not in json.dumps(report).lower(), report
+        return Counter(event.kind for event in events)
 
     def seen(self, server):
         give_up_at = time.monotonic() + PATIENCE_SECONDS

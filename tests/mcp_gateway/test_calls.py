@@ -8,8 +8,10 @@ from mcp import MCPError
 
 from tests.mcp_gateway.support import DESK, Gated, data, desk_over_http, error_of, names, policy, refusal
 from tests.support.fleet import cli, echo, merged, refused
+from tests.support.idp import IdentityProvider
 
 SECRETS = {"DESK_KEY": "desk-key-0123", "WEB_TOKEN": "web-token-4567", "OTHER_KEY": "other-key-89"}
+RESOURCE = "https://localhost/mcp"
 TOOLS = {
     "echo": {"mcp": "desk", "args": {"text": {"max_length": 10}}},
     "note": {"mcp": "desk", "tier": "write", "inject": {"author": "user.id"}},
@@ -28,7 +30,13 @@ TOOLS = {
 
 
 @pytest.fixture(scope="module")
-def gated(tmp_path_factory):
+def idp():
+    with IdentityProvider() as idp:
+        yield idp
+
+
+@pytest.fixture(scope="module")
+def gated(tmp_path_factory, idp):
     with desk_over_http() as port:
         servers = {
             "desk": {"command": DESK, "env": {"MODE": "test"}, "secrets": {"KEY": {"env": "DESK_KEY"}}},
@@ -46,8 +54,18 @@ def gated(tmp_path_factory):
             },
             "agents": {"assistant": {"delegates_to": ["helper"]}, "helper": {"tools": ["echo", "note", "local"]}},
         }
+        more["roles"]["guest"]["agents"].append("outsider")
+        more["agents"]["outsider"] = {
+            "entry": True,
+            "tools": ["echo"],
+            "identity": {"issuer": idp.url, "subject": "ci"},
+        }
+        issuers = {"workloads": [{"issuer": idp.url, "audience": RESOURCE}]}
         with Gated(
-            tmp_path_factory.mktemp("calls"), merged(policy(servers, TOOLS), more), os.environ | SECRETS
+            tmp_path_factory.mktemp("calls"),
+            merged(policy(servers, TOOLS), more),
+            os.environ | SECRETS,
+            issuers=issuers,
         ) as gated:
             gated.approve("desk", "web")
             yield gated
@@ -135,6 +153,18 @@ async def test_a_grant_has_one_budget_and_one_trace_through_gate_and_gateway(gat
     assert '"server": "desk"' in shown and "result_bytes" in shown
 
 
+async def test_an_auditor_replays_the_calls_from_evidence(gated):
+    async with gated.client(user="audited") as client:
+        for _ in range(2):
+            await client.call_tool("note", {"text": "once"})
+        await client.call_tool("echo", {"text": "far too long a text"})
+        await client.call_tool("misbehave_with_effect", {"how": "error"})
+        gated.manager.edit(refusal(await client.call_tool("erase", {"text": "all"}))["approval_id"], {"text": "one"})
+        await client.call_tool("erase", {"text": "all"})
+    once = dict.fromkeys(["task_started", "call_replayed", "refused", "approval_requested", "approval_decided"], 1)
+    assert gated.replayed("audited") == once | {"call_authorized": 3, "call_reported": 3}
+
+
 async def test_a_side_effect_happens_once_unless_it_is_repeatable_or_has_a_new_id(gated):
     async with gated.client() as client:
         before = await runs(client, "note")
@@ -218,6 +248,25 @@ async def test_only_a_token_for_this_broker_gets_in(gated):
             assert metadata.json()["resource"] == gated.url
     async with gated.http(Origin="https://page.example") as http:
         assert (await http.post(gated.url, json={})).status_code == 403
+
+
+async def test_the_metadata_names_an_issuer_whose_tokens_count_only_if_they_are_for_the_gateway(gated, idp):
+    async with gated.http(Authorization=f"Bearer {idp.token(sub='ci', aud='https://localhost/other')}") as http:
+        answer = await http.post(gated.url, json={})
+        assert (answer.status_code, "audience" in answer.text) == (401, True)
+        metadata = await http.get(answer.headers["www-authenticate"].split('"')[1])
+        assert metadata.json()["authorization_servers"] == [idp.url]
+    async with gated.client(roles=["guest"], Authorization=f"Bearer {idp.token(sub='ci', aud=RESOURCE)}") as client:
+        assert await names(client) == {"echo"}
+
+
+@pytest.mark.parametrize("revision", ["2025-06-18", "2026-07-28"])
+async def test_requests_that_are_too_large_too_deep_or_in_a_batch_are_turned_away(gated, revision):
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "mail"}})
+    async with gated.http(Mcp_Protocol_Version=revision, Content_Type="application/json") as http:
+        for body, status in ((f"[{call}]", 400), ("[" * 100_000, 400), (call + " " * 2**22, 413)):
+            assert (await http.post(gated.url, content=body)).status_code == status
+    assert gated.logged_errors() == []
 
 
 async def test_an_older_client_is_judged_by_its_body_and_not_its_headers(gated):

@@ -85,7 +85,7 @@ async def test_a_new_tool_is_reported_and_not_offered(gated):
 async def test_a_schema_that_cannot_be_checked_offline_is_never_offered(gated):
     gated.approve("desk")
     async with gated.client() as client:
-        remote = defined("reply", properties={"a": {"$ref": "https://schemas.example/a.json"}})
+        remote = defined("reply", properties={"a": {"$ref": f"{gated.url}/a.json"}})
         await client.call_tool("define", {"definition": remote})
         await client.list_tools()
         gated.approve("desk")

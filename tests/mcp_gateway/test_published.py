@@ -1,24 +1,29 @@
 """The official client, through `broker mcp stdio`, to the protocol's own reference servers."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 
 import pytest
 import yaml
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters, types
 
 from broker.cli.session import session
+from broker.mcp.visits import look
+from broker.v1 import mcp_pb2 as pb
 from broker.workspace import Workspace
+from tests.docs import test_manual as manual
 from tests.mcp_gateway.support import PUBLISHED, ROOT, Gated, data, error_of, names, policy, published, refusal
 from tests.sandbox.needs import need_sandbox
-from tests.support.fleet import cli, write_policy
+from tests.support.fleet import PATIENCE_SECONDS, cli, write_policy
 
 
-def over_stdio(*options, mode="auto"):
+def over_stdio(*options, **client):
     arguments = ["-m", "broker", "mcp", "stdio", *map(str, options)]
-    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)), mode=mode)
+    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)), **client)
 
 
 async def test_tools_prompts_and_resources_of_a_shared_broker(tmp_path):
@@ -53,6 +58,36 @@ async def test_tools_prompts_and_resources_of_a_shared_broker(tmp_path):
             assert "Features" in (await client.read_resource(resource.uri)).contents[0].text
             with pytest.raises(MCPError, match="tool_not_allowed"):
                 await client.read_resource(resource.uri.replace("features", "architecture"))
+        assert gated.replayed("alice")["resources_listed"] == 1
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_the_manuals_policy_with_an_approval_while_the_client_runs(tmp_path, mode):
+    (notes := tmp_path / "notes").mkdir()
+    (notes / "a.txt").write_text("Hello")
+    [text] = manual.blocks("docs/mcp.md", "yaml")
+    document = yaml.safe_load(text.replace("/srv/notes", str(notes)))
+    document["mcp_servers"]["files"]["command"][:1] = published("filesystem")
+    workspace = Workspace.create(tmp_path / "state", write_policy(tmp_path / "policy.yaml", document))
+    told = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            told.set()
+
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(over_stdio("--dir", workspace.folder, mode=mode, message_handler=hear))
+        changes = mode == "auto" and await stack.enter_async_context(client.listen(tools_list_changed=True))
+        assert await names(client) == set()
+        await look(workspace, "files", again=False)
+        with session(workspace.folder) as admin:
+            [seen] = admin.rpc("Mcp.ListServers", pb.ListServersRequest()).servers
+            hashes = {each.tool: each.hash for each in seen.definitions if each.tool}
+            admin.rpc("Mcp.ApproveDefinitions", pb.DefinitionsRequest(server="files", tools=hashes))
+        await asyncio.wait_for(anext(changes) if changes else told.wait(), PATIENCE_SECONDS)
+        assert await names(client) == {"read_text_file", "write_file"}
+        assert (await client.call_tool("read_text_file", {"path": "a.txt"})).content[0].text == "Hello"
+        assert await error_of(client, "write_file", path="a.txt", content="") == "approval_required"
 
 
 def git(folder, *arguments):

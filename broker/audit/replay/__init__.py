@@ -32,6 +32,7 @@ STEPS: dict[str, Callable[[Run], None]] = {
     Kind.CALL_AUTHORIZED: calls.authorize,
     Kind.CALL_REPORTED: calls.report,
     Kind.CALL_REPLAYED: calls.repeat,
+    Kind.RESOURCES_LISTED: calls.list_resources,
     Kind.CLAIMED: calls.claim,
     Kind.RESERVED: calls.reserve,
     Kind.SETTLED: calls.settle,

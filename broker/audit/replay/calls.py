@@ -2,7 +2,7 @@
 
 from broker.audit.replay import consent, hidden
 from broker.audit.replay.run import Run, is_masked, require
-from broker.core import budget, calls, endings, jsontext, labels, outcomes, proposals
+from broker.core import budget, calls, endings, jsontext, labels, mcp_resources, outcomes, proposals
 from broker.core.policy import Tool
 from broker.core.proposals import Assessment, Proposal
 from broker.core.state import Call
@@ -61,6 +61,12 @@ def repeat(run: Run) -> None:
     require(run.facts["tool"] == call.tool, "the stored result is another tool's")
     call.replayed_to.append(chain.grant.id)
     labels.add(chain, run.policy.tools[call.tool].returns)
+
+
+def list_resources(run: Run) -> None:
+    endings.require_open(run.chain)
+    mcp_resources.admit_listing(run.chain, run.facts["tool"])
+    run.agree("adds_labels")
 
 
 def claim(run: Run) -> None:
