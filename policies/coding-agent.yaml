@@ -52,7 +52,13 @@ tools:
 
   # A test run is any code that the agent cares to write, so it sees the workspace read-only.
   run_command:
-    sandbox: {runs: command, workspace: /srv/workspace, hidden: *secrets, memory: 4GiB, processes: 512}
+    sandbox:
+      runs: command
+      workspace: /srv/workspace
+      hidden: *secrets
+      memory: 4GiB
+      processes: 512
+      env: {RUFF_CACHE_DIR: /tmp/ruff, PYTEST_ADDOPTS: -o cache_dir=/tmp/pytest}   # caches need a place to write
     tier: read
     returns: [untrusted, sensitive]
     timeout: 10m
