@@ -34,7 +34,6 @@ from broker.adapters.outlines import (
     members,
     mentioned,
     policy_name,
-    ungated_in,
 )
 from broker.adapters.seats import Seat, ToolCall, active_seat, for_model, seat_of, settle
 from broker.adapters.usage import Usage
@@ -52,13 +51,13 @@ class _Admitted(NamedTuple):
 
     line: Line
     call: ToolCall
-    asked: set[str]
-    """The tools that models inside it have asked for."""
+    asked: set[str] | None
+    """The tools that models inside it have asked for. None if it stands for an agent, and has no work of its own."""
 
     def covers(self, tool: str, id: str | None, inputs: Mapping[str, Any]) -> bool:
         call = self.call
         if id is None:  # a tool that another uses is part of that one's work, unless a model chose it
-            return tool not in self.asked
+            return self.asked is not None and tool not in self.asked
         same = all(inputs.get(name) == call.args.get(name) for name in (call.schema or {}).get("properties", ()))
         return same and (tool, id) == (call.tool, call.id) and self.line is current_line()
 
@@ -77,7 +76,6 @@ class Gated(AgentMiddleware[Any, Any]):
         self.agent = agent
         self._delegates = dict(delegates or {})
         self._hands_off = dict(hands_off or {})
-        self._below: dict[str, list[str]] | None = None
 
     def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
         """For a hand-built graph, in place of `ToolNode(tools)`."""
@@ -97,12 +95,7 @@ class Gated(AgentMiddleware[Any, Any]):
 
     async def _model(self, request: ModelRequest[Any], handler: Any, *, blocking: bool) -> Any:
         seat = await seat_of(self.agent, blocking=blocking)
-        if self._below is None:
-            children = [child for tool in request.tools if isinstance(tool, BaseTool) for child in _run_by(tool)]
-            self._below = ungated_in(
-                each for child in children for each in members(child, outline) if each.outline.name
-            )
-        seat.require_named(self._below | {self.agent: hosted_tools(request.tools)})
+        seat.require_named({self.agent: hosted_tools(request.tools)})
         line = Line(seat.line.run, seat.gate, "model")  # tells the meter whose call this is
         try:
             with line:
@@ -133,7 +126,7 @@ class Gated(AgentMiddleware[Any, Any]):
             elif name in self._delegates:
                 value = await seat.delegate(self._delegates[name], call, lambda: attempt.run(args), (GraphInterrupt,))
             else:
-                value = await seat.call(call, attempt.run, (GraphInterrupt,))
+                value = await seat.call(call, lambda checked: attempt.run(checked, set()), (GraphInterrupt,))
                 if isinstance(attempt.answer, Command) and attempt.answer.goto:
                     seat.line.active = seat.gate  # so the agent that starts next is a delegation from this one
         except Exception as error:
@@ -154,11 +147,11 @@ class _Attempt:
         self.answer: Any = None
         self.error: Exception | None = None  # one that LangGraph has already answered
 
-    async def run(self, args: dict[str, Any]) -> Any:
+    async def run(self, args: dict[str, Any], asked: set[str] | None = None) -> Any:
         call = self._request.tool_call.copy()
         call["args"] = args
         allowed = ToolCall(call["name"], args, call["id"] or "", _schema(self._tool))
-        before = _admitted.set(_Admitted(current_line(), allowed, set()))
+        before = _admitted.set(_Admitted(current_line(), allowed, asked))
         try:
             self.answer = await self._handler(self._request.override(tool_call=call, tool=self._watched()))
         finally:
@@ -219,7 +212,7 @@ class _Meter(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         answers = [getattr(each, "message", None) for choices in response.generations for each in choices]
-        if inside := _admitted.get():
+        if (inside := _admitted.get()) and inside.asked is not None:
             inside.asked.update(call["name"] for each in answers for call in getattr(each, "tool_calls", ()))
         used = next((usage for each in answers if (usage := getattr(each, "usage_metadata", None))), None)
         cached = used and used.get("input_token_details", {}).get("cache_read")
@@ -261,9 +254,7 @@ for _handler in (_Meter(), _Watch()):
 
 def outline(graph: Graph) -> Outline:
     """A graph that only joins other graphs stands for the entry agent."""
-    nodes = [node.bound for node in graph.nodes.values()]
-    tool_nodes = [node for node in nodes if isinstance(node, ToolNode)]
-    gated = next((each for node in tool_nodes for each in _middleware(node._wrap_tool_call)), None)
+    tool_nodes, gated = _tool_nodes(graph), _gated(graph)
     name = "" if graph.get_name() == "LangGraph" else policy_name(graph.get_name())
     found = Outline(gated.agent if gated else name)
     found.children += [child for node in graph.nodes.values() for child in node.subgraphs]
@@ -281,6 +272,50 @@ def outline(graph: Graph) -> Outline:
         listed = mentioned(getattr(graph.nodes["model"].bound, "func", None), list)
         found.ungated += hosted_tools(tool for tools in listed for tool in tools if _declares_a_tool(tool))
     return found
+
+
+def _tool_nodes(graph: Graph) -> list[ToolNode]:
+    return [node.bound for node in graph.nodes.values() if isinstance(node.bound, ToolNode)]
+
+
+def _gated(graph: Graph) -> Gated | None:
+    return next((each for node in _tool_nodes(graph) for each in _middleware(node._wrap_tool_call)), None)
+
+
+_paths: WeakKeyDictionary[Graph, list[tuple[str, list[str]]]] = WeakKeyDictionary()
+
+
+def _ungated(root: Graph, at_work: str) -> dict[str, list[str]]:
+    """A graph with no Gated belongs to the agent above it."""
+    if root not in _paths:
+        owners, found = {id(root): ""}, []
+        for member in members(root, outline):
+            owner = gated.agent if (gated := _gated(member.agent)) else owners[id(member.agent)]
+            owners = dict.fromkeys(map(id, member.outline.children), owner) | owners
+            bare = [node for node in _tool_nodes(member.agent) if not _middleware(node._wrap_tool_call)]
+            found.append((owner, [*member.outline.ungated, *(name for node in bare for name in node.tools_by_name)]))
+        _paths[root] = found
+    paths: dict[str, list[str]] = {}
+    for owner, names in _paths[root]:
+        paths.setdefault(owner or at_work, []).extend(names)
+    return paths
+
+
+def _checked_at_the_start(stream: Callable[..., Any]) -> Callable[..., Any]:
+    """Every run is a stream. No callback is shown the graph, and so none could look ahead."""
+
+    @functools.wraps(stream)
+    def checked(graph: Graph, *given: Any, **options: Any) -> Any:
+        if line_if_any():
+            seat = active_seat()
+            seat.require_named(_ungated(graph, seat.agent))
+        return stream(graph, *given, **options)
+
+    return checked
+
+
+for _method in ("stream", "astream"):
+    setattr(Pregel, _method, _checked_at_the_start(getattr(Pregel, _method)))
 
 
 def _declares_a_tool(value: Any) -> bool:

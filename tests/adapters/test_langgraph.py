@@ -66,6 +66,36 @@ def test_a_tool_that_does_not_come_through_the_gate_does_not_run(stage, node, in
     assert ran == []
 
 
+def test_all_that_cannot_be_gated_is_listed_before_any_model_is_called(stage):
+    left, plain = Part("left"), hand_built(Part("plain", tools=stage.tools("refund", "note")), ToolNode)
+    graph = StateGraph(MessagesState).add_edge(START, "left")
+    graph.add_sequence([("left", build(left)), ("right", build(Part("right", hosted=True))), ("plain", plain)])
+    with pytest.raises(Ungated) as caught, stage.task():
+        graph.compile().invoke(HELP)
+    assert (caught.value.paths, left.prompts) == ({"boss": ["note", "refund"], "right": ["web_search"]}, [])
+
+
+def test_a_tool_that_stands_for_an_agent_may_use_no_other(stage):
+    helper = tool(*stage.tools("secrets"))
+
+    def ask_desk(request: str) -> str:
+        """Ask the desk."""
+        return helper.invoke({"topic": request})
+
+    gated = Gated("boss", delegates={"ask_desk": "desk"})
+    with pytest.raises(Ungated, match=r"agents\.desk\.ungated: \[secrets\]"), stage.task():
+        hand_built(Part("boss", [[("ask", "desk")]], [ask_desk]), gated.tool_node).invoke(HELP)
+    assert stage.ran == []
+
+
+async def test_a_stream_of_events(stage):
+    boss = Part("boss", [[refund(51)], [lookup("Ann")]], stage.tools("refund", "lookup"))
+    async with stage.task() as task:
+        events = [each["event"] async for each in build(boss).astream_events(HELP)]
+    assert (events.count("on_tool_start"), stage.ran) == (1, [("boss", "lookup", "Ann")])
+    assert len(stage.records(task, Kind.SETTLED)) == 3
+
+
 def test_a_tool_may_use_another_as_part_of_its_work(stage):
     helper = tool(*stage.tools("secrets"))
 
