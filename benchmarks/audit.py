@@ -1,17 +1,21 @@
 """The audit log at a million records (100,000 with --quick), made by the real decisions and sealed as they came.
 
 An auditor asks `broker serve` over gRPC with TLS. A trace is opened for each of 50 tasks from all through the log, tree
-included. Each search is asked five times, and its median is kept; they include the worst kind, where every value is
-common and the combination matches nothing. `verify` is the command as a process of its own, on this log and on one a
-tenth of its size: flat memory is a ratio near 1 between their peaks. The files are in the system's cache.
+included. Every combination of ten filters is searched once, and the five slowest five times more; they include those
+where every value is common and nothing matches. `long_task` is one task of 10,000 calls (1,000 with --quick).
+`verify` is the command as a process of its own, on this log and on one a tenth of its size: flat memory is a ratio
+near 1 between their peaks. The files are in the system's cache.
 """
 
+import asyncio
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import ChainMap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +24,10 @@ from broker import Admin
 from broker.audit.events import Filter
 from broker.audit.evidence import verify
 from broker.audit.notes import parse_keys
+from broker.core import calls, delegation, endings, outcomes, tasks
+from broker.core.amounts import Cap
+from broker.core.principals import User
+from broker.service.runtime import Service
 from broker.workspace import Workspace
 
 PEOPLE = {"auditor": {"roles": ["employee"], "all_tenants": True}}
@@ -32,10 +40,11 @@ def run(quick: bool) -> dict:
         traces = harness.fill(workspace, records // 10)
         _, _, small_peak = _verify(workspace)
         traces += harness.fill(workspace, records - records // 10)
+        long_task = asyncio.run(_add_long_task(workspace, records // 100))
         with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (_, addresses):
             token = workspace.issuer.person_token("fran", ["employee"], "tenant-0")
             with Admin.connect(addresses["tokens"], token, ca=workspace.ca_path, timeout=600) as admin:
-                figures = _ask(admin, traces)
+                figures = _ask(admin, traces) | {"long_task": _ask_about_long_task(admin, long_task)}
         size, seconds, peak = _verify(workspace)
         stored = {path.name: round(path.stat().st_size / 1e6) for path in workspace.folder.glob("broker.db*")}
     return figures | {
@@ -52,23 +61,26 @@ def _ask(admin: Admin, traces: list[str]) -> dict:
     keys = parse_keys(audit.public_key())
     sample = traces[:: len(traces) // 50]
     middle = audit.tree(traces[len(traces) // 2]).root.started_at
-    searches = {
-        "latest": Filter(),
-        "user": Filter(user="user-7"),
-        "agent_and_tool": Filter(agent="tickets", tool="create_ticket"),
-        "outcome_in_tenant": Filter(tenant="tenant-3", outcome="done"),
-        "reason_never_seen": Filter(reason="cycle"),
-        "one_second": Filter(since=middle, until=middle + 1000),
-        "tool_before_a_time": Filter(tool="create_ticket", until=middle),
-        "trace": Filter(trace_id=sample[1], tool="create_ticket"),
-        "no_match_agent_and_tool": Filter(agent="orchestrator", tool="create_ticket"),
-        "no_match_tool_and_outcome": Filter(tool="create_ticket", outcome="completed"),
-        "no_match_all_common": Filter(agent="tickets", tool="create_ticket", outcome="done", kind="call_authorized"),
+    values = {
+        "tenant": ["tenant-7"],
+        "user": ["user-7"],
+        "agent": ["tickets", "orchestrator"],
+        "tool": ["create_ticket"],
+        "kind": ["call_authorized"],
+        "outcome": ["done"],
+        "reason": ["cycle"],
+        "trace_id": [sample[1]],
+        "since": [1],
+        "until": [middle],
     }
+    choices = [[{}, *({name: value} for value in each)] for name, each in values.items()]
+    searches = [dict(ChainMap(*choice)) for choice in itertools.product(*choices)]
     opening = [_milliseconds(audit.tree, trace) for trace in sample]
-    found = {
-        name: statistics.median(_milliseconds(audit.search, wanted) for _ in range(5))
-        for name, wanted in searches.items()
+    times = [_milliseconds(audit.search, Filter(**wanted)) for wanted in searches]
+    slowest = sorted(zip(times, itertools.count()))[-5:]
+    again = {
+        at: statistics.median(_milliseconds(audit.search, Filter(**searches[at])) for _ in range(5))
+        for _, at in slowest
     }
     file = audit.evidence(sample[0])
     if verify(file, keys).verdict != "verified":
@@ -76,11 +88,43 @@ def _ask(admin: Admin, traces: list[str]) -> dict:
     return {
         "trace_ms": statistics.median(opening),
         "trace_worst_ms": max(opening),
-        "search_worst_ms": max(found.values()),
-        "search_ms": found,
+        "searches": len(searches),
+        "search_ms": statistics.median(times),
+        "search_worst_ms": max(times),
+        "search_worst_repeated_ms": max(again.values()),
         "count_by_outcome_ms": _milliseconds(audit.count, Filter(), "outcome"),
         "export_evidence_ms": statistics.median(_milliseconds(audit.evidence, trace) for trace in sample),
         "verify_evidence_ms": _milliseconds(verify, file, keys),
+    }
+
+
+async def _add_long_task(workspace: Workspace, count: int) -> str:
+    def whole_task(ledger, authority) -> str:
+        user = User("patient", ("employee",), "tenant-0")
+        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest("long", "Help me"))
+        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
+        job = delegation.delegate(root, request, None)
+        for number in range(count):
+            args = json.dumps({"title": f"Ticket {number}", "queue": "it"})
+            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
+            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{number}"'))
+        endings.complete(root, '"Done"', [])
+        return root.task.id
+
+    async with Service.running(workspace, workspace.policy_path) as service:
+        return await service.decide(whole_task)
+
+
+def _ask_about_long_task(admin: Admin, trace_id: str) -> dict:
+    file, keys = admin.audit.evidence(trace_id), parse_keys(admin.audit.public_key())
+    if verify(file, keys).verdict != "verified":
+        raise RuntimeError("the long task's evidence does not verify")
+    return {
+        "trace_ms": _milliseconds(admin.audit.tree, trace_id),
+        "search_ms": _milliseconds(admin.audit.search, Filter(trace_id=trace_id, outcome="refused")),
+        "export_evidence_ms": _milliseconds(admin.audit.evidence, trace_id),
+        "verify_evidence_ms": _milliseconds(verify, file, keys),
+        "evidence_mb": round(len(file) / 1e6, 1),
     }
 
 

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
@@ -62,6 +63,7 @@ def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+@lru_cache(maxsize=256)  # neighbouring records have most of their proofs in common
 def from_base64(text: str) -> bytes:
     """Takes only the one spelling that `to_base64` gives, or a value could be changed without effect."""
     with suppress(ValueError):
