@@ -203,6 +203,11 @@ def _records(admin: Admin, wanted: Filter, form: Format) -> Iterator[str]:
 
 def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     """An export that fails half way leaves no file that could pass for a whole one."""
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, never replaced
+        with path.open("wb") as file:
+            file.writelines(pieces)
+        return
+    path = path.resolve()
     if not path.parent.is_dir():
         raise InputError(f"{path.parent} is not a folder")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -1,6 +1,7 @@
 """Finds the command that was asked for and imports only that, so that `broker --help` is quick."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -46,6 +47,8 @@ def main() -> None:
 
         print(version("a2a-trust-broker"))
     elif name in COMMANDS:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a redirect on Windows cannot take every character
+            sys.stdout.reconfigure(errors="backslashreplace")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own chatter would bury our messages
         sys.exit(run(name, arguments))
     else:

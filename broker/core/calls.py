@@ -12,7 +12,7 @@ from broker.core.policy import Secret, Tier, Tool
 from broker.core.proposals import Assessment, Proposal
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
-from broker.core.redaction import masked
+from broker.core.redaction import hidden_in, masked
 from broker.core.state import Call
 
 QUIET_AFTER_MS = 60_000
@@ -197,5 +197,5 @@ def charge_and_record(
     shown = masked(proposal.args, tool.redact) if tool.redact else msgspec.Raw(proposal.text)
     text = {"args": shown}
     if proposal.as_written:
-        text["as_written"] = masked(proposal.as_written, tool.redact)
+        text["as_written"] = masked(proposal.as_written, tool.redact, hidden_in(proposal.args, tool.redact))
     chain.record(Kind.CALL_AUTHORIZED, facts, text)

@@ -1,6 +1,7 @@
 import base64
 import copy
 import json
+import os
 import re
 
 import pytest
@@ -127,7 +128,7 @@ def test_export_and_verify_with_the_broker_gone(tmp_path):
     assert cli("audit", "checkpoint", "--since", file, "--key", key, "--dir", hub.folder).returncode == 0
     hub.folder.rename(tmp_path / "elsewhere")
     file.write_text(json.dumps(json.loads(file.read_bytes()), sort_keys=True, indent=4), "utf-8-sig", newline="\r\n")
-    good = cli("audit", "verify", file, "--key", key)
+    good = cli("audit", "verify", file, "--key", key, "--show", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (good.returncode, good.stdout.split()[0]) == (0, "VERIFIED")
     file.write_bytes(file.read_bytes().replace(b"DOC-2", b"DOC-3"))
     bad = cli("audit", "verify", file, "--key", key, "--json")

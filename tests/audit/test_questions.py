@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import random
 import re
 import subprocess
@@ -123,6 +124,14 @@ def test_why_explains_a_refusal_by_its_number(history):
     )
     with pytest.raises(Refusal, match="no such call or record"):
         why_lines(tree, "999")
+
+
+def test_an_export_goes_into_a_pipe_and_does_not_replace_it(history, tmp_path):
+    os.mkfifo(pipe := tmp_path / "tree.mmd")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    assert cli("audit", "export", history.trace_id, "-o", pipe, "--dir", history.folder).returncode == 0
+    with open(reader, "rb") as received:
+        assert (received.read(12), pipe.is_fifo()) == (b"flowchart TD", True)
 
 
 def test_hostile_text_stays_text_in_every_export(hub):

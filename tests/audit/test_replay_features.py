@@ -92,6 +92,14 @@ def test_an_auditor_who_has_only_the_old_key_is_told_why(everything):
     assert (report.verdict, "rotated" in report.problems[0]) == ("failed", True)
 
 
+def test_a_redacted_value_is_also_taken_out_of_the_query_as_written(everything):
+    root = everything.start(["employee", "analyst"])
+    root.call("run_keyed", {"query": f"{QUERY} WHERE amount = 41111111", "key": "41111111"}, echo)
+    root.finish(None)
+    assert b"41111111" not in auditor(everything).evidence(root.trace_id)
+    assert report_of(everything, root.trace_id).verdict == "verified"
+
+
 def as_written(record, query):
     record["text"]["as_written"]["query"] = query
 
