@@ -101,7 +101,7 @@ _TO_CONSOLE = RedirectResponse(f"{ROOT}/", 303)
 @asynccontextmanager
 async def _health(service: Service) -> AsyncIterator[ASGIApp]:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        ready = scope["path"] == "/healthz/live" or (service.store.healthy and not service.draining)
+        ready = scope["path"] == "/healthz/live" or service.ready
         await PlainTextResponse("ok" if ready else "unavailable", 200 if ready else 503)(scope, receive, send)
 
     yield app

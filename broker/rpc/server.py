@@ -60,7 +60,7 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
     async def publish_health() -> None:
         statuses = health_pb2.HealthCheckResponse
         for name in ("", *table):
-            await health_service.set(name, statuses.SERVING if service.store.healthy else statuses.NOT_SERVING)
+            await health_service.set(name, statuses.SERVING if service.ready else statuses.NOT_SERVING)
 
     try:
         if service.workspace.config.tls.enabled:

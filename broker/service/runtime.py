@@ -97,6 +97,10 @@ class Service:
     def policy(self) -> Policy:
         return self.policies.last_seen
 
+    @property
+    def ready(self) -> bool:
+        return self.store.healthy and not self.draining
+
     async def install(self, policy: Policy) -> None:
         await self.store.run(lambda ledger: self.policies.install(ledger, policy))
 

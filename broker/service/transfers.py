@@ -1,7 +1,8 @@
 """Backup, restore and moving. Each verifies the whole log of its copy before that copy counts."""
 
 import asyncio
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,18 +18,29 @@ from broker.service.audit_sealer import public_keys
 from broker.service.policies import Policies
 from broker.service.runtime import TIMERS_AT_ONCE
 from broker.store import Backend, Store, copying, open_backend
+from broker.store.backend import StoreError
 from broker.store.log import Log
 from broker.workspace import Workspace
 
 BACKUP_FILE = "broker.db"
 
 
+@contextmanager
+def _outage_is_a_refusal() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise Refusal(Reason.UNAVAILABLE, f"a store failed, so run this again: {error}") from None
+
+
+@_outage_is_a_refusal()
 def backup(workspace: Workspace, folder: Path) -> int:
     """Returns the number of records."""
     with closing(_existing(workspace.store_url)) as source:
         return _copy(workspace, source, str(folder.absolute() / BACKUP_FILE))
 
 
+@_outage_is_a_refusal()
 def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int]:
     """Returns the numbers of records, and of tasks that were ended.
 
@@ -44,6 +56,7 @@ def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int
             return _copy(workspace, source, workspace.store_url), ended
 
 
+@_outage_is_a_refusal()
 def move(workspace: Workspace, target: str) -> int:
     """Returns the number of records. Open tasks go on, since nothing is lost."""
     with closing(_existing(workspace.store_url)) as source:

@@ -15,6 +15,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -35,9 +36,19 @@ from broker.store.postgres_log import Pool
 T = TypeVar("T")
 
 ANNOUNCED_BYTES = 4096  # of a larger row, other brokers hear only that it has changed
-_decode_news = msgspec.msgpack.Decoder(dict[str, bytes | bool | None]).decode
 
 log = logging.getLogger("broker.store")
+
+
+class _News(msgspec.Struct, array_like=True):
+    """What one commit changed. The values that `sizes` measures are stored beside this, end to end."""
+
+    sizes: dict[str, int]
+    large: list[str]
+    deleted: list[str]
+
+
+_decode_news = msgspec.msgpack.Decoder(_News).decode
 
 
 class Postgres(Backend):
@@ -100,20 +111,27 @@ class Postgres(Backend):
         return _select(f"key > {low} AND key < {high} ORDER BY key LIMIT {limit or 'ALL'}")
 
     async def commit(self, changes: Changes, entries: list[Entry], erased: list[tuple[str, int]]) -> None:
-        guessed, kept = self._guessed or [], [change for change in changes if change[1] is not None]
-        news = {key: value if value is None or len(value) <= ANNOUNCED_BYTES else False for key, value in changes}
+        guessed = self._guessed or []
+        small: dict[str, bytes] = {}
+        large: dict[str, bytes] = {}
+        for key, value in changes:
+            if value is not None:
+                (small if len(value) <= ANNOUNCED_BYTES else large)[key] = value
+        deleted = [key for key, value in changes if value is None]
+        news = _News({key: len(value) for key, value in small.items()}, list(large), deleted)
         arguments = (
             _array(key.encode() for key in guessed),
             # Another broker's commit can be read before its standby has it, if that broker was cut off meanwhile.
             str(self._heard_news),
             _bytes(msgspec.msgpack.encode(news)) if changes else "NULL",
-            _array(key.encode() for key, _ in kept),
-            _array(value for _, value in kept),
-            _array(key.encode() for key, value in changes if value is None),
+            str(sum(news.sizes.values())),
+            _array(key.encode() for key in (*small, *large)),
+            _joined([*small.values(), *large.values()]),
+            _array(key.encode() for key in deleted),
             _array(entry.record.task.encode() for entry in entries),
             _numbers(entry.record.seq for entry in entries),
-            _array(entry.body for entry in entries),
-            _array(entry.text for entry in entries),
+            _joined([entry.body for entry in entries]),
+            _joined([entry.text or b"" for entry in entries]),
             _array(task.encode() for task, _ in erased),
             _numbers(seq for _, seq in erased),
         )
@@ -167,13 +185,17 @@ class Postgres(Backend):
             self._mirror = Mirror()
             return None
         stale: set[str] = set()
-        for changes in map(_decode_news, map(bytes.fromhex, news)):
-            stale.update(changes)
-            for key, value in changes.items():
-                if isinstance(value, bool):
-                    self._mirror.forget(key)
-                else:
-                    self._mirror[key] = value
+        for each in news:
+            summary, rows = map(bytes.fromhex, each.split(":"))
+            changes, start = _decode_news(summary), 0
+            stale.update(changes.sizes, changes.large, changes.deleted)
+            for key, size in changes.sizes.items():
+                self._mirror[key] = rows[start : start + size]
+                start += size
+            for key in changes.large:
+                self._mirror.forget(key)
+            for key in changes.deleted:
+                self._mirror[key] = None
         return stale
 
     async def _ask(self, statements: str, *, quick: bool = False) -> list[list[Any]]:
@@ -203,8 +225,13 @@ def _bytes(value: bytes) -> str:
     return rf"$$\x{value.hex()}$$"
 
 
-def _array(values: Iterable[bytes | None]) -> str:
-    return "$${" + ",".join(["NULL" if value is None else r"\\x" + value.hex() for value in values]) + "}$$"
+def _array(values: Iterable[bytes]) -> str:
+    return "$${" + ",".join([r"\\x" + value.hex() for value in values]) + "}$$"
+
+
+def _joined(values: list[bytes]) -> str:
+    """Two arguments: the values end to end, and their edges. The server parses that far faster than an array."""
+    return f"{_bytes(b''.join(values))},{_numbers(accumulate(map(len, values), initial=0))}"
 
 
 def _numbers(values: Iterable[int]) -> str:

@@ -23,8 +23,8 @@ MIGRATIONS = [
         position bigint PRIMARY KEY, task text COLLATE "C" NOT NULL, seq bigint NOT NULL, body bytea NOT NULL,
         text bytea, UNIQUE (task, seq)
     );
-    CREATE UNLOGGED TABLE news (number bigint PRIMARY KEY, changes bytea NOT NULL);
-    ALTER TABLE news ALTER changes SET STORAGE EXTERNAL;
+    CREATE UNLOGGED TABLE news (number bigint PRIMARY KEY, changes bytea NOT NULL, rows bytea NOT NULL);
+    ALTER TABLE news ALTER changes SET STORAGE EXTERNAL, ALTER rows SET STORAGE EXTERNAL;
     {LOG_SCHEMA.replace("TEXT", 'TEXT COLLATE "C"')}
 
     CREATE FUNCTION take_turn(seen bigint) RETURNS TABLE (format integer, commits bigint, now bigint, news text)
@@ -35,16 +35,21 @@ MIGRATIONS = [
         PERFORM pg_advisory_xact_lock({TURN_LOCK});
         SELECT store.format, store.commits INTO STRICT format, commits FROM broker.store;
         IF commits - seen BETWEEN 1 AND {NEWS_KEPT} THEN
-            SELECT string_agg(encode(changes, 'hex'), ' ' ORDER BY number) INTO news
+            SELECT string_agg(encode(changes, 'hex') || ':' || encode(rows, 'hex'), ' ' ORDER BY number) INTO news
             FROM broker.news WHERE number > seen;
         END IF;
         now := floor(extract(epoch FROM clock_timestamp()) * 1000);
         RETURN NEXT;
     END $$;
 
+    CREATE FUNCTION piece(joined bytea, edges integer[], place integer) RETURNS bytea LANGUAGE sql IMMUTABLE
+    AS $$ SELECT substr(joined, edges[place] + 1, edges[place + 1] - edges[place]) $$;
+
     CREATE FUNCTION end_turn(
-        guessed bytea[], sync boolean, announced bytea, keys bytea[], rows bytea[], deleted bytea[],
-        tasks bytea[], seqs bigint[], bodies bytea[], texts bytea[], erased_tasks bytea[], erased_seqs bigint[]
+        guessed bytea[], sync boolean, announced bytea, announced_bytes integer,
+        keys bytea[], rows bytea, row_edges integer[], deleted bytea[],
+        tasks bytea[], seqs bigint[], bodies bytea, body_edges integer[], texts bytea, text_edges integer[],
+        erased_tasks bytea[], erased_seqs bigint[]
     ) RETURNS TABLE (found_key text, found_value text)
     LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
     DECLARE
@@ -61,15 +66,18 @@ MIGRATIONS = [
         END IF;
         UPDATE broker.store SET commits = commits + 1, position = position + cardinality(seqs)
         RETURNING commits, position - cardinality(seqs) INTO STRICT latest, taken;
-        INSERT INTO broker.news VALUES (latest, announced);
+        INSERT INTO broker.news VALUES (latest, announced, substr(rows, 1, announced_bytes));
         DELETE FROM broker.news WHERE number = latest - {NEWS_KEPT};
         IF cardinality(deleted) > 0 THEN
             DELETE FROM broker.state WHERE key = ANY (deleted);
         END IF;
-        INSERT INTO broker.state SELECT * FROM unnest(keys, rows)
+        INSERT INTO broker.state SELECT name, broker.piece(rows, row_edges, place::integer)
+        FROM unnest(keys) WITH ORDINALITY AS new (name, place)
         ON CONFLICT (key) DO UPDATE SET value = excluded.value;
-        INSERT INTO broker.records SELECT taken + place, convert_from(task, 'UTF8'), seq, body, text
-        FROM unnest(tasks, seqs, bodies, texts) WITH ORDINALITY AS new (task, seq, body, text, place);
+        INSERT INTO broker.records SELECT taken + place, convert_from(task, 'UTF8'), seq,
+            broker.piece(bodies, body_edges, place::integer),
+            nullif(broker.piece(texts, text_edges, place::integer), '')
+        FROM unnest(tasks, seqs) WITH ORDINALITY AS new (task, seq, place);
         FOR place IN 1 .. cardinality(erased_seqs) LOOP
             UPDATE broker.records SET text = NULL
             WHERE task = convert_from(erased_tasks[place], 'UTF8') COLLATE "C" AND seq = erased_seqs[place];

@@ -169,7 +169,10 @@ def test_when_the_leader_hangs_clients_fail_over_and_another_runs_the_timers_and
         root = agent.start_task(first.user("alice", ["support_agent"]), "Hi", conversation=None)
         with hanging(first, sql):
             root.delegate("search", goal="Look", budget={"time": "1s"}, id="abandoned")
-            ended = "SELECT count(*) FROM broker.sealed WHERE task = %s AND reason = 'deadline_exceeded'"
+            ended = """
+                SELECT count(*) FROM broker.records JOIN broker.sealed USING (position)
+                WHERE records.task = %s AND body LIKE '%%deadline_exceeded%%'
+            """
             eventually(lambda: sql(ended, root.trace_id) == (1,))
             assert leader(sql) == second.process.pid
     # The first broker wakes up with that request in hand, and it must count only once.

@@ -15,8 +15,9 @@ from broker.core.reasons import Refusal
 from broker.core.records import SYSTEM
 from broker.service import transfers
 from broker.workspace import Workspace
+from tests.support.cable import Cable
 from tests.support.fleet import Embedded, cli, echo, must_not_run, policy_with, refused
-from tests.support.postgres import new_store
+from tests.support.postgres import new_store, shared_server
 
 TICKET = {"title": "Laptop will not boot", "queue": "it"}
 
@@ -100,3 +101,27 @@ def test_a_move_into_a_used_database_changes_nothing(hub, tmp_path):
     with pytest.raises(InputError, match="nothing is overwritten"):
         transfers.move(Workspace.open(hub.folder), used)
     finished_task(hub)
+
+
+def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_path):
+    with Embedded(tmp_path, store="broker.db") as hub, closing(Cable(shared_server())) as cable:
+        root, target = hub.start(), new_store()
+        cable.lose_answer_to = b"COPY records"
+        with pytest.raises(Refusal, match="run this again"):
+            transfers.move(Workspace.open(hub.folder), cable.url(target))
+        with refused("unavailable"):
+            root.spend()
+        assert transfers.move(Workspace.open(hub.folder), target) > 0
+    pointed_at(hub, target)
+    with Embedded(tmp_path) as hub:
+        hub.agent("orchestrator").accept(root.grant).spend()
+
+
+def test_the_commands(hub, tmp_path):
+    finished_task(hub)
+    made = cli("store", "backup", tmp_path / "backup", "--dir", hub.folder, "--json")
+    again = cli("store", "backup", tmp_path / "backup", "--dir", hub.folder)
+    assert (again.returncode, "nothing is overwritten" in again.stderr) == (2, True)
+    pointed_at(hub, "restored.db")
+    restored = cli("store", "restore", tmp_path / "backup", "--dir", hub.folder, "--json")
+    assert json.loads(restored.stdout) == {"records": json.loads(made.stdout)["records"] + 1, "tasks_ended": 0}
