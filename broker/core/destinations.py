@@ -61,7 +61,7 @@ def destinations_of(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Any]]:
         (kind, value)
         for name, kind in tool.destinations.items()
         for value in flatten(reach(args, name))
-        if value is not None
+        if value is not None and (kind, value) != ("email", "")
     ]
 
 

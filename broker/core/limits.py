@@ -78,7 +78,8 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         if self.max_items is not None:
             return "max_items"
         for kind, test in self._tests:
-            if not test(value):
+            # A blank is how models, and functions' defaults, say that there is no `cc`.
+            if not test(value) and not (kind == "email_domains" and self.optional and value == ""):
                 return kind
         return None
 

@@ -146,8 +146,11 @@ class Call:
             # The type alone where fields are redacted: an error's text may quote any of them.
             described = type(error).__name__ if tool.redact else f"{type(error).__name__}: {error}"
             await self._report(report, _outcome_of(error, tool, context.id), context, error=described)
-            if self._secrets and self._clean(whole := "".join(traceback.format_exception(error))) != whole:
-                # Frameworks show an exception's text to the model.
+            if (
+                self._secrets
+                and self._clean(whole := "".join([*traceback.format_exception(error), repr(error)])) != whole
+            ):
+                # Frameworks show an exception's text or its repr to the model.
                 message = self._clean(f"{type(error).__name__}: {error}")
                 if not isinstance(error, ToolFailed):
                     raise RuntimeError(message) from None
@@ -238,7 +241,7 @@ class Call:
         if result.problem:
             await self._report(report, Report.OUTCOME_INVALID_RESULT, context, error=result.problem)
             hint = "The tool ran, but its result was withheld."
-            raise Denied(Reason.INVALID_RESULT, result.problem, hint=hint, call_id=context.id)
+            raise Denied(Reason.INVALID_RESULT, self._clean(result.problem), hint=hint, call_id=context.id)
         if self._tool.tier is Tier.READ and not self._request.id:  # nothing could ask for it again
             report.result_digest = jsontext.digest(result.text)
         else:

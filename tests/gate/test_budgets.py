@@ -1,3 +1,4 @@
+import asyncio
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -212,3 +213,22 @@ def test_a_total_needs_every_one_of_its_amounts(hub_with, args):
     for tool in tools["tools"]:
         with refused("argument_not_allowed"):
             hub.start().call(tool, args, must_not_run)
+
+
+async def test_what_is_shown_after_a_cancelled_stream_is_what_is_enforced(hub):
+    root, streaming = hub.start(budget={"tokens": 1000}), asyncio.Event()
+
+    async def stream():
+        async with root.aio.spend(tokens=600):
+            streaming.set()
+            await asyncio.Event().wait()
+
+    reader = asyncio.create_task(stream())
+    await streaming.wait()
+    reader.cancel()
+    await asyncio.wait([reader])
+    assert root.status().remaining.tokens == 400
+    assert hub.operator.task(root.trace_id).grants[0].used.tokens == 600
+    with refused("budget_exceeded"):
+        root.spend(tokens=401)
+    root.spend(tokens=400)

@@ -261,3 +261,12 @@ def test_a_destination_of_the_wrong_shape_is_not_trusted():
 
 def test_a_link_never_makes_the_verdict_milder():
     assert reach("email", None, "https://docs.acme.example") is Reach.OTHER
+
+
+def test_an_optional_address_may_be_blank(hub):
+    root, mail = hub.start(labels=["untrusted"]), {"subject": "Hi", "body": "There"}
+    assert root.call("send_email", mail | {"to": "ann@acme.example", "cc": ""}, echo)["cc"] == ""
+    for to, cc in [("", ""), ("ann@acme.example", " ")]:
+        with refused("argument_not_allowed"):
+            root.call("send_email", mail | {"to": to, "cc": cc}, echo)
+    assert reach("email", "") is Reach.OTHER

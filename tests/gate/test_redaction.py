@@ -111,3 +111,25 @@ def test_a_secret_is_found_in_nested_bytes_and_in_an_objects_text(gate):
 )
 def test_dotted_names(value, expected):
     assert masked(value, ["card.number"]) == expected
+
+
+class ApiError(Exception):
+    def __str__(self):
+        return "the request failed"
+
+
+def test_a_secret_is_not_in_the_repr_of_an_error(gate):
+    def tool(amount_usd):
+        raise ApiError({"key": current_call().secret})
+
+    with pytest.raises(Exception, match="the request failed") as caught:
+        gate.call("issue_refund", {"amount_usd": 1}, tool)
+    assert SECRET not in repr(caught.value)
+
+
+def test_a_secret_is_not_in_the_reason_for_withholding_a_result(hub_with, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-0123456789")
+    hub = hub_with(tools={"read_report": {"secret": {"env": "KEY"}, "result": {"properties": {"ok": {}}}}})
+    with refused("invalid_result") as caught:
+        hub.start().call("read_report", {"path": "a"}, lambda path: {current_call().secret: 1})
+    assert "sk-0123456789" not in str(caught.value)

@@ -315,3 +315,13 @@ def test_a_result_is_delivered_though_the_policy_drops_the_tool_meanwhile(hub, g
 
     assert gate.call(*REFUND, pay) == "paid"
     assert hub.operator.task(gate.trace_id).unsettled_calls == []
+
+
+def test_a_run_that_is_resumed_from_its_start_repeats_no_write_and_no_delegation(hub_with):
+    hub, paid = hub_with(limits={"max_fan_out": 2, "max_delegations": 2}), []
+    for _ in range(3):
+        root = hub.start(id="run-1")
+        for step in (1, 2):
+            _, gate = hub.child(root, "tickets", id=f"step-{step}")
+            gate.call("issue_refund", {"amount_usd": step}, lambda amount_usd: paid.append(amount_usd))
+    assert (paid, root.status().remaining.tool_calls) == ([1, 2], 28)

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from broker import InputError
+from broker.service import webhook
 from tests.support.fleet import PATIENCE_SECONDS, Embedded, must_not_run, refused
 
 KEY = b"0123456789abcdef01234567"
@@ -64,3 +65,16 @@ def test_the_broker_does_not_start_with_a_weak_secret(tmp_path, receiver, monkey
     monkeypatch.setenv("HOOK", secret)
     with pytest.raises(InputError, match="webhook"):
         Embedded(tmp_path)
+
+
+def test_a_backlog_is_announced_page_by_page(tmp_path, receiver, monkeypatch):
+    monkeypatch.setenv("HOOK", KEY.decode())
+    monkeypatch.setattr(webhook, "AT_ONCE", 2)
+    monkeypatch.setattr(webhook, "READ_AT_ONCE", 3)
+    with Embedded(tmp_path) as hub:
+        _, gate = hub.child(hub.start(), "tickets")
+        for number in range(9):
+            with refused("approval_required"):
+                gate.call("delete_document", {"id": f"DOC-{number}"}, must_not_run)
+        announced = {receiver.get(timeout=PATIENCE_SECONDS)[0]["webhook-id"] for _ in range(9)}
+        assert announced == {approval.id for approval in gate.status().approvals}

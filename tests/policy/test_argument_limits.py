@@ -122,7 +122,7 @@ LIMITS = [
     ({"max_items": 2}, [[], [1, {"a": 2}]], [[1, 2, 3], [[1, 2, 3]], [[], [], []], "a,b,c", None]),
     ({"pattern": "DOC-[0-9]+|x"}, ["DOC-1", "x"], ["DOC-1\n", "aDOC-1", "DOC-1x", "xx", "DOC-\u0661", 1, "\ud800"]),
     ({"pattern": "(a+)+"}, ["aaa"], ["a" * 100_000 + "!"]),
-    ({**MAIL, "optional": True}, [None, []], ["", [None], "eve@outside.example", False]),
+    ({**MAIL, "optional": True}, [None, [], ""], [" ", [""], [None], "eve@outside.example", False]),
     ({}, ["", 0, [], {"a": 1}], [None]),
 ]
 
