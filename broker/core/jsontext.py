@@ -27,7 +27,9 @@ def too_deep(text: bytes, limit: int = MAX_DEPTH) -> bool:
     if text.count(b"[") + text.count(b"{") <= limit:
         return False
     structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    return max(accumulate(map(_NESTING.__getitem__, _STRING.sub(b"", structure))), default=0) > limit
+    # Few strings hold a bracket, and dropping two quotes together leaves every bracket inside or outside as it was.
+    brackets = _STRING.sub(b"", structure.replace(b'""', b""))
+    return max(accumulate(map(_NESTING.__getitem__, brackets)), default=0) > limit
 
 
 def decode(text: bytes, what: str, reason: Reason) -> Any:
