@@ -17,6 +17,7 @@ parser.add_argument("store", choices=["postgres", "sqlite"])
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--operations", type=int, default=100_000)
 parser.add_argument("--faults", type=int, default=200)
+parser.add_argument("--clients", type=int, default=48)
 parser.add_argument("--seconds", type=float, default=1800, help="when clients and faults stop, whatever they reached")
 options = vars(parser.parse_args())
 

@@ -22,10 +22,8 @@ from tests.faults.history import NO_VERDICT, History
 from tests.faults.workload import Client, Workload
 from tests.support.fleet import PATIENCE_SECONDS, cli
 
-CLIENTS = 16
 
-
-def run(cluster, *, seed, operations, faults=0, seconds):
+def run(cluster, *, seed, operations, faults=0, clients=16, seconds):
     """At least so many operations and faults, and each kind of fault once, unless `seconds` run out first."""
     history = History()
     lanes = Faults(cluster, history).lanes
@@ -46,16 +44,16 @@ def run(cluster, *, seed, operations, faults=0, seconds):
         while len(history.operations) < count and not workload.stopping:
             time.sleep(0.02)
 
-    with Workload(cluster, history) as workload, ThreadPoolExecutor(CLIENTS + len(lanes)) as threads:
-        clients = [threads.submit(Client(workload, f"{seed} client {n}").run) for n in range(CLIENTS)]
+    with Workload(cluster, history, clients // 4) as workload, ThreadPoolExecutor(clients + len(lanes)) as threads:
+        workers = [threads.submit(Client(workload, f"{seed} client {n}").run) for n in range(clients)]
         injectors = [threads.submit(inject, lane, random.Random(f"{seed} lane {n}")) for n, lane in enumerate(lanes)]
-        for client in clients:
-            client.add_done_callback(lambda _: setattr(workload, "stopping", True))
+        for worker in workers:
+            worker.add_done_callback(lambda _: setattr(workload, "stopping", True))
         try:
             wait(injectors, seconds, FIRST_EXCEPTION)
         finally:
             workload.stopping = True
-        for thread in clients + injectors:
+        for thread in workers + injectors:
             thread.result()
     return _aftermath(cluster, history)
 

@@ -11,7 +11,6 @@ from broker import Admin, Agent, ApprovalRequired, Denied, ToolFailed, current_c
 from tests.faults.cluster import AGENTS
 from tests.faults.history import NO_VERDICT, Effect, Tap
 
-LIVE_TASKS = 4
 TURNS_IN_A_TASK = (30, 120)
 ANSWER_SECONDS = 2.0
 TRIES = 4
@@ -60,13 +59,13 @@ class Scene:
 
 
 class Workload(ExitStack):
-    def __init__(self, cluster, history):
+    def __init__(self, cluster, history, live_tasks):
         super().__init__()
         self.history, self.stopping = history, False
         # One desk for each broker keeps them all at work, and the last fails over between them.
         self.desks = [Desk(cluster, nodes, history, self) for nodes in (*zip(cluster.nodes), cluster.nodes)]
         self.users = [cluster.workspace.issuer.user_token(name, ["employee"], "42", TOKEN_SECONDS) for name in USERS]
-        self.scenes = [None] * LIVE_TASKS
+        self.scenes = [None] * live_tasks
 
 
 class Client:
@@ -108,7 +107,7 @@ class Client:
     def _next_scene(self, slot):
         dice, scenes, id = self._dice, self._workload.scenes, f"task {next(self._history.serials)}"
         if ending := scenes[slot]:
-            ending.turns_left = LIVE_TASKS * 2  # the others race against its end, and do not all start a new one
+            ending.turns_left = 8  # the others race against its end, and do not all start a new one
         user = dice.choice(self._workload.users)
         gate = self._do("start", lambda desk: desk.agents["lead"].start_task(user, id, conversation=None, id=id))
         if ending and dice.random() < 0.7:
