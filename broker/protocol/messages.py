@@ -111,7 +111,7 @@ def checked(kind: str, value: Any) -> Json:
 
 def checked_request(method: str, params: Any) -> Json:
     request = checked(METHODS[method].request, params)
-    if message := request.get("message"):
+    if (message := request.get("message")) is not None:
         for name in ("messageId", "role", "parts"):
             if not message.get(name) or message[name] == "ROLE_UNSPECIFIED":
                 raise Malformed(f"{name} is required", "message")
