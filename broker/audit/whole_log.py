@@ -17,6 +17,7 @@ from broker.audit.report import Report, counted
 from broker.audit.sealing import sealed_row
 from broker.audit.trace import DOCUMENTS
 from broker.core import jsontext
+from broker.core.pins import UNKNOWN_KEY
 from broker.core.records import SYSTEM, Entry, Kind, Record, decode_record, record_hash
 from broker.store.log import PERIOD, Log, as_bytes
 
@@ -91,23 +92,30 @@ class _InForce:
     def __init__(self) -> None:
         self._policy = ""
         self._cards: dict[str, str] = {}
+        self._awaiting_key: dict[str, str] = {}
 
     def problem(self, record: Record) -> str:
         facts = record.facts
         if record.task == SYSTEM:
             if record.kind == Kind.POLICY_LOADED:
                 self._policy = facts.get("policy", "")
-            elif record.kind == "card_approved":
-                self._cards[facts["name"]] = facts["hash"]
-            elif record.kind in ("card_refused", "card_revoked") or (
-                record.kind == "card_seen" and facts["status"] != "approved"
-            ):
-                self._cards.pop(facts["name"], None)
+            elif record.kind in ("card_approved", "card_refused", "card_revoked", "card_seen"):
+                self._follow_card(record.kind, facts)
         if facts.get("policy", self._policy) != self._policy:
             return "it names a policy that was not the one in force"
         if "card" in facts and facts["card"] != self._cards.get(facts.get("peer", record.agent)):
             return "it reaches a remote agent whose card was not approved just then"
         return ""
+
+    def _follow_card(self, kind: str, facts: dict[str, Any]) -> None:
+        name = facts["name"]
+        approved = self._cards.pop(name, None) or self._awaiting_key.pop(name, None)
+        if kind == "card_approved" or (
+            kind == "card_seen" and facts["status"] == "approved" and facts["hash"] == approved
+        ):
+            self._cards[name] = facts["hash"]
+        elif approved and kind == "card_refused" and facts.get("cause") == UNKNOWN_KEY:
+            self._awaiting_key[name] = approved
 
 
 class _Check:

@@ -22,11 +22,11 @@ def take_due(ledger: Ledger, policy: Policy) -> list[tuple[str, Remote]]:
     return due
 
 
-def note(ledger: Ledger, name: str, remote: Remote, fault: str) -> None:
+def note(ledger: Ledger, name: str, remote: Remote, fault: str, *, again_soon: bool) -> None:
     check = ledger.get(CardCheck, name) or CardCheck(id=name)
     if fault and not check.failing_since:
         ledger.record_system(Kind.CARD_UNREACHABLE, {"name": name}, {"detail": fault})
-    check.at = ledger.now + (min(RETRY_MS, remote.refresh_ms) if fault else remote.refresh_ms)
+    check.at = ledger.now + (min(RETRY_MS, remote.refresh_ms) if fault or again_soon else remote.refresh_ms)
     check.failing_since = (check.failing_since or ledger.now) if fault else 0
     check.settings, check.fault = _settings(remote), fault
     ledger.put(check)

@@ -1,7 +1,8 @@
 """Documents that a peer serves and a person must approve: Agent Cards, and MCP tool definitions.
 
 A peer is used only while it serves the one document that was last approved. Any other, an older one included,
-suspends it until a person approves again. A peer cannot lift a suspension by changing back.
+suspends it until a person approves again. A peer cannot lift a suspension by changing back. The one suspension that
+ends by itself is for a signing key that is not enrolled yet: a vendor's new card and key set seldom appear together.
 """
 
 from typing import Literal
@@ -11,6 +12,7 @@ from broker.core.ledger import Ledger, Row
 from broker.core.reasons import Reason, Refusal
 
 Status = Literal["pending", "approved", "changed", "invalid", "revoked"]
+UNKNOWN_KEY = "unknown_kid"
 
 
 class Pin(Row, kw_only=True):
@@ -24,6 +26,7 @@ class Pin(Row, kw_only=True):
     seen: str = ""
     seen_at: int = 0
     fault: str = ""
+    awaits_key: bool = False  # it was in use, and nothing but an unknown key has been wrong since
     notes: dict[str, str] = {}  # about the last sighting, such as the key that signed it
 
     @property
@@ -51,12 +54,15 @@ def observe(ledger: Ledger, kind: str, name: str, document: bytes, notes: dict[s
     """The peer now serves this canonical document."""
     pin = find(ledger, kind, name) or Pin(id=f"{kind}:{name}")
     seen_hash, notes = document_hash(document), notes or {}
-    if seen_hash != pin.seen_hash and pin.status != "revoked":
+    if pin.awaits_key and (pin.status, seen_hash) == ("invalid", pin.approved_hash):
+        pin.status = "approved"
+    elif seen_hash != pin.seen_hash and pin.status != "revoked":
         pin.status = "changed" if pin.approved_hash else "pending"
     if (seen_hash, notes) != (pin.seen_hash, pin.notes):
         facts = {"name": name, "hash": seen_hash, "status": pin.status}
         ledger.record_system(f"{kind}_seen", facts, {"document": document.decode(), **notes})
     pin.seen_hash, pin.seen, pin.seen_at, pin.notes, pin.fault = seen_hash, document.decode(), ledger.now, notes, ""
+    pin.awaits_key = False
     ledger.put(pin)
     return pin
 
@@ -64,6 +70,7 @@ def observe(ledger: Ledger, kind: str, name: str, document: bytes, notes: dict[s
 def observe_invalid(ledger: Ledger, kind: str, name: str, cause: str, detail: str) -> Pin:
     """The peer now serves something that cannot be approved. `cause` is a code of ours; `detail` may quote the peer."""
     pin = find(ledger, kind, name) or Pin(id=f"{kind}:{name}")
+    pin.awaits_key = cause == UNKNOWN_KEY and (pin.awaits_key or pin.status == "approved")
     if pin.status != "revoked":
         pin.status = "invalid"
     if not pin.fault.startswith(f"{cause}:"):

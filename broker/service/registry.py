@@ -64,8 +64,8 @@ async def refresh(service: Service, name: str, remote: Remote) -> str:
             pins.observe(ledger, "card", name, outcome.document, outcome.notes)
         elif isinstance(outcome, BadCard):
             pins.observe_invalid(ledger, "card", name, outcome.reason, str(outcome)[:MAX_NOTE_CHARS])
-        if pins.find(ledger, "card", name):
-            card_checks.note(ledger, name, remote, outage)
+        if pin := pins.find(ledger, "card", name):
+            card_checks.note(ledger, name, remote, outage, again_soon=pin.awaits_key)
 
     await service.decide(note)
     return outage

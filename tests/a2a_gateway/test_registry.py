@@ -82,6 +82,36 @@ def test_rotating_a_key_causes_no_outage(hub, vendor, card):
     assert hub.operator.fetch_card("travel").key == NEW.public_jwk["kid"]
 
 
+def test_a_card_that_comes_before_its_key_needs_no_new_approval(hub, vendor, card):
+    vendor.card = NEW.sign(card)
+    assert hub.operator.fetch_card("travel").status == "invalid"
+    assert is_suspended(hub)
+    enroll(hub, NEW)
+    hub.clock.advance(31)
+    eventually(lambda: card_records(hub)[-1] == "card_seen")
+    assert works(hub)
+    assert cli("audit", "verify", "--dir", hub.folder).returncode == 0
+
+
+@pytest.mark.parametrize("meanwhile", ["changed before", "changed after", "unsigned", "revoked"])
+def test_enrolling_a_key_lifts_no_other_suspension(hub, vendor, card, meanwhile):
+    changed = OLD.sign({**card, "version": "2"})
+    served = {
+        "changed before": [changed, NEW.sign(card)],
+        "changed after": [NEW.sign(card), changed],
+        "unsigned": [NEW.sign(card), card, NEW.sign(card)],
+        "revoked": [NEW.sign(card)],
+    }
+    for vendor.card in served[meanwhile]:
+        hub.operator.fetch_card("travel")
+    if meanwhile == "revoked":
+        hub.operator.revoke_card("travel")
+    enroll(hub, NEW)
+    vendor.card = NEW.sign(card)
+    assert hub.operator.fetch_card("travel").status == ("revoked" if meanwhile == "revoked" else "changed")
+    assert is_suspended(hub)
+
+
 @pytest.mark.parametrize("cause", ["bad_signature", "unsigned", "unknown_kid"])
 def test_a_card_that_does_not_verify_suspends_the_agent(hub, vendor, card, cause):
     served = {"bad_signature": {**vendor.card, "name": "Other"}, "unsigned": card, "unknown_kid": STRANGER.sign(card)}

@@ -132,12 +132,24 @@ def test_a_second_chain_under_one_trace_id_is_found_however_late(log, monkeypatc
     assert f"Record 0 of task {log.tasks[0]}: record 30 should stand here" in log.problems()
 
 
-@pytest.mark.parametrize("ending", ["card_revoked", "card_refused", "card_seen", None])
-def test_a_step_under_a_card_that_is_no_longer_approved_is_found(log, ending):
+SEEN_AGAIN = ("card_seen", {"status": "approved"})
+
+
+@pytest.mark.parametrize(
+    ("since", "is_found"),
+    [
+        ([], False),
+        ([("card_revoked", {})], True),
+        ([("card_seen", {"status": "changed"})], True),
+        ([("card_refused", {"cause": "unknown_kid"})], True),
+        ([("card_refused", {"cause": "unknown_kid"}), SEEN_AGAIN], False),
+        ([("card_refused", {"cause": "bad_signature"}), SEEN_AGAIN], True),
+    ],
+)
+def test_a_step_under_a_card_that_is_no_longer_approved_is_found(log, since, is_found):
     def misbehave(ledger, authority):
-        card = {"name": "travel", "hash": "abc", "status": "changed"}
-        for kind in filter(None, ("card_approved", ending)):
-            ledger.record_system(kind, card)
+        for kind, facts in [("card_approved", {}), *since]:
+            ledger.record_system(kind, {"name": "travel", "hash": "abc", **facts})
         Chain.load(ledger, authority, log.tasks[0]).record("remote_read", {"peer": "travel", "card": "abc"})
 
     async def record():
@@ -145,7 +157,7 @@ def test_a_step_under_a_card_that_is_no_longer_approved_is_found(log, ending):
 
     with Embedded(log.folder) as hub:
         hub.run(record())
-    assert ("card was not approved just then" in log.problems()) == bool(ending)
+    assert ("card was not approved just then" in log.problems()) == is_found
 
 
 def test_an_auditor_needs_no_private_key_and_sees_progress_on_a_terminal(log):
