@@ -62,10 +62,11 @@ class HttpGateway:
             extensions = headers.get(_LISTS[0]) or headers.get(_LISTS[1])
             asked_for = messages.extension_list(extensions) if extensions else ()
             call = Call(caller, name, method, params, asked_for, dialect.is_legacy)
-            if method in METHODS and METHODS[method].streams:
-                async with aclosing(self._gateway.events(call)) as events:
-                    return await _stream(call, dialect, await anext(events), events, receive, send)
-            status, answer = 200, dialect.result(method, await self._gateway.call(call))
+            with self._service.room.holding(caller.agent, len(body)):
+                if method in METHODS and METHODS[method].streams:
+                    async with aclosing(self._gateway.events(call)) as events:
+                        return await _stream(call, dialect, await anext(events), events, receive, send)
+                status, answer = 200, dialect.result(method, await self._gateway.call(call))
         except Exception as error:
             status, answer = dialect.error(as_fault(error))
         more = _answer_headers(call, dialect) if call else []

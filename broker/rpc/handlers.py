@@ -18,7 +18,6 @@ from broker.service.runtime import Service
 from broker.v1 import broker_pb2
 
 Context = grpc.aio.ServicerContext[Any, Any]
-SMALL_REQUEST_BYTES = 16 * 1024  # the length of the store's queue is bound enough for these
 
 log = logging.getLogger("broker.rpc")
 
@@ -55,12 +54,8 @@ def _behaviour(service: Service, handler: Handler, by_certificate: bool) -> Any:
                 caller = await service.authenticator.person(_bearer(context))
             if takes_traceparent and not request.traceparent:
                 request.traceparent = _only(context, "traceparent")
-            if (size := request.ByteSize()) <= SMALL_REQUEST_BYTES:
-                answer = await handler.call(caller, request)
-            else:
-                with service.room.holding(caller if isinstance(caller, str) else (caller.tenant, caller.id), size):
-                    answer = await handler.call(caller, request)
-            result = "ok"
+            with service.room.holding(caller if isinstance(caller, str) else caller.id, request.ByteSize()):
+                answer, result = await handler.call(caller, request), "ok"
             return answer
         except Refusal as refusal:
             status, result = statuses.to_status(refusal), refusal.reason

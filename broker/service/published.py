@@ -24,7 +24,7 @@ from broker.protocol.faults import Fault
 from broker.protocol.schema import Json
 from broker.service import public, registry
 from broker.service.relay import exchange_for
-from broker.service.runtime import Service
+from broker.service.runtime import Service, line_of
 
 KEYRING = "cards"
 EXTENDED_FOR_SECONDS = 60
@@ -67,7 +67,7 @@ class Publisher:
                 raise Refusal(Reason.AGENT_NOT_ALLOWED, f"that agent is not in the `delegates_to` of {workload}")
             return remote_requests.approved(ledger, authority.policy, name), agents[name].skills
 
-        peer, skills = await self._service.decide(allowed)
+        peer, skills = await self._service.decide(allowed, line_of(workload, None))
         try:
             return self._describe(name, self._relay.routes.to(peer).card, peer.remote, skills)
         except OutboundError as error:

@@ -14,6 +14,7 @@ from broker.identity.issuer import LOCAL_ISSUER
 from broker.service.runtime import Service
 
 SWEPT_AT_ONCE = 64
+_LINE = "\0\0browsers"  # anyone can send a cookie, so these must not take the places of operators
 _COOKIE = re.compile(r"[0-9]{16}\.[A-Za-z0-9_-]{43}")
 
 
@@ -57,7 +58,7 @@ async def begin(service: Service, voucher: Voucher) -> str:
         ledger.record_system(Kind.SIGNED_IN, facts, tenant=person.tenant)
         return cookie
 
-    return await service.store.run(redeem)
+    return await service.store.run(redeem, _LINE)
 
 
 async def person_of(service: Service, cookie: str) -> Person | None:
@@ -66,13 +67,13 @@ async def person_of(service: Service, cookie: str) -> Person | None:
         is_live = session and _time(ledger.now) < session.id[:16] and not disabled.covers(ledger, session.person)
         return session if is_live else None
 
-    session = await service.store.run(find) if _COOKIE.fullmatch(cookie) else None
+    session = await service.store.run(find, _LINE) if _COOKIE.fullmatch(cookie) else None
     return session.person if session and _still_trusted(service, session) else None
 
 
 async def end(service: Service, cookie: str) -> None:
     if _COOKIE.fullmatch(cookie):
-        await service.store.run(lambda ledger: ledger.delete(Session, _row_id(cookie)))
+        await service.store.run(lambda ledger: ledger.delete(Session, _row_id(cookie)), _LINE)
 
 
 def _still_trusted(service: Service, session: Session) -> bool:

@@ -4,13 +4,15 @@ import asyncio
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Generic, TypeVar
 
 from broker.core.reasons import Reason, Refusal
 
 T = TypeVar("T")
 
+SMALL_BYTES = 16 * 1024  # for such requests, the length of the queue is bound enough
+_FREE = nullcontext()
 LONG_LINE, PATIENCE_SECONDS = 256, 2.0
 LOOK_SECONDS = 0.1
 QUIET_ROUNDS = 64  # of the event loop. An idle one takes microseconds, so an ordinary flow of requests has such gaps.
@@ -77,8 +79,11 @@ class FairRoom:
         self._left = capacity
         self._held: Counter[Hashable] = Counter()
 
+    def holding(self, who: Hashable, size: int) -> AbstractContextManager[None]:
+        return self._holding(who, size) if size > SMALL_BYTES else _FREE
+
     @contextmanager
-    def holding(self, who: Hashable, size: int) -> Iterator[None]:
+    def _holding(self, who: Hashable, size: int) -> Iterator[None]:
         if self._held[who] + size > self._left - size:
             raise Refusal(Reason.OVERLOADED, "too many large requests are under way")
         self._held[who] += size

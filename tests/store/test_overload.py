@@ -2,11 +2,14 @@
 
 import asyncio
 import gc
+import json
+import ssl
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import grpc
+import httpx
 import psycopg
 import pytest
 
@@ -29,12 +32,12 @@ POLICY = policy_with(limits={"task_rate": "99999/m"})
 
 @pytest.fixture
 def listening(tmp_path, monkeypatch):
-    """An embedded broker on PostgreSQL with its gRPC port open, and a way to call StartTask there."""
+    """An embedded broker on PostgreSQL with its ports open, and a way to call StartTask there."""
     for limit in ("LOCK_WAIT_SECONDS", "ANSWER_SECONDS"):
         monkeypatch.setattr(postgres_link, limit, 60)
     with Embedded(tmp_path, POLICY, store=new_store()) as hub:
         workspace = hub.engine.service.workspace
-        workspace.config = workspace.config.model_copy(update={"listen": ANY_PORT.model_copy(update={"http": None})})
+        workspace.config = workspace.config.model_copy(update={"listen": ANY_PORT})
         server = serving(hub.engine.service)
         address = hub.run(server.__aenter__())["mtls"]
         own = Credentials.load(Workspace.open(hub.folder).enroll("orchestrator"))
@@ -102,11 +105,31 @@ async def test_a_backlog_in_the_transport_is_moved_to_the_fair_queue(gap, taken_
 
 
 def test_room_is_given_back_and_a_newcomer_finds_some():
-    room = FairRoom(100)
-    for _ in range(2):
-        with pytest.raises(Refusal, match="overloaded"), room.holding("one", 50), room.holding("other", 20):
-            room.holding("one", 1).__enter__()
-    assert (room._left, room._held) == (100, {})
+    room = FairRoom(1_000_000)
+    with ExitStack() as held:
+        for who, size in (("one", 500_000), ("other", 200_000), ("one", 1000)):
+            held.enter_context(room.holding(who, size))
+        with pytest.raises(Refusal, match="overloaded"):
+            held.enter_context(room.holding("one", 20_000))
+    assert (room._left, room._held) == (1_000_000, {})
+
+
+@pytest.mark.parametrize(("path", "method"), [("/mcp", "tools/list"), ("/agents/travel", "GetTask")])
+def test_the_gateways_share_that_room(listening, path, method):
+    hub, _ = listening
+    service = hub.engine.service
+    service.room = FairRoom(100_000)
+    hub.set_policy(POLICY | {"mcp_servers": {"unused": {"owner": "tests", "command": [sys.executable, "-c", ""]}}})
+    token = service.workspace.issuer.workload_token("orchestrator")
+    headers = {"authorization": f"Bearer {token}", "a2a-version": "1.0", "content-type": "application/json"}
+    trust = ssl.create_default_context(cafile=service.workspace.ca_path)
+    with httpx.Client(headers=headers, verify=trust, trust_env=False, timeout=60) as client:
+
+        def is_turned_away(padding):
+            body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"id": "none"}}) + " " * padding
+            return "overloaded" in client.post(f"https://{service.addresses['http']}{path}", content=body).text.lower()
+
+        assert [is_turned_away(padding) for padding in (60_000, 40_000)] == [True, False]
 
 
 def abandon_a_task(hub):

@@ -1,0 +1,53 @@
+"""A primary with a synchronous standby, and a broker whose URL names both."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from urllib.parse import quote
+
+import psycopg
+import pytest
+
+from broker.core.reasons import Refusal
+from broker.store import Store, open_backend
+from tests.store.rows import add_one, value_of
+from tests.support.postgres import Server
+
+
+@pytest.fixture
+def servers():
+    primary, standby = Server(), Server()
+    standby.stop()
+    shutil.rmtree(standby.folder / "data")
+    standby._run("pg_basebackup", "--dbname", primary.url(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+    standby.start()
+    with psycopg.connect(primary.url(), autocommit=True) as db:
+        db.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
+    primary.stop("fast")
+    primary.start()
+    yield primary, standby
+    primary.remove()
+    standby.remove()
+
+
+async def test_nothing_acknowledged_is_lost_when_the_standby_is_promoted(servers):
+    primary, standby = servers
+    hosts = ",".join(quote(str(server.folder), safe="") for server in (standby, primary))
+    store, told = Store(open_backend(f"postgresql://postgres@{hosts}/postgres")), []
+
+    async def count_on(more):
+        enough = len(told) + more
+        while len(told) < enough:
+            with suppress(Refusal):
+                told.append(await store.run(add_one))
+            await asyncio.sleep(0.002)
+
+    await count_on(10)
+    counting = asyncio.create_task(count_on(300))
+    await asyncio.to_thread(primary.stop)
+    await asyncio.to_thread(standby._run, "pg_ctl", "promote", "--wait")
+    await counting
+    await count_on(10)
+    assert told == sorted(set(told))
+    assert await store.run(value_of) == told[-1]
+    await store.close()
