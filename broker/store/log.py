@@ -42,7 +42,7 @@ class Sql(Protocol):
     """A connection for one thread, outside the decisions' transactions. Parameters are written `?`."""
 
     FIRST_OF_EACH_SHAPE: ClassVar[str]
-    """What follows FROM, so that at most {limit} rows of `sealed` are read for each of {shapes}: {where}, {order}."""
+    """What follows FROM, so that at most {limit} rows of `sealed` are read for each of {shapes}: {where}, {way}."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]: ...
 
@@ -152,7 +152,8 @@ class Log:
         self, wanted: Mapping[str, Any], after: int, before: int, limit: int, *, oldest_first: bool
     ) -> tuple[list[Found], bool]:
         """Sealed records strictly between two positions. `wanted` has topics, `trace_id`, `since` and `until`."""
-        order = "ORDER BY position" if oldest_first else "ORDER BY position DESC"
+        way = "ASC" if oldest_first else "DESC"
+        order = f"ORDER BY position {way}"
         shapes, shape_values = _shapes(wanted)
         where, values = self._where(wanted, after, before)
         if "trace_id" in wanted:  # `+ 0` keeps to the chain's own index
@@ -160,7 +161,7 @@ class Log:
         elif wanted.keys().isdisjoint(TOPICS):
             found, shape_values = f"sealed WHERE {where}", []
         else:
-            found = self.sql.FIRST_OF_EACH_SHAPE.format(shapes=shapes, where=where, order=order, limit=limit + 1)
+            found = self.sql.FIRST_OF_EACH_SHAPE.format(shapes=shapes, where=where, way=way, limit=limit + 1)
         # The positions come first, so that no text is read for a record that is not shown.
         query = f"""
             SELECT position, leaf, body, text FROM (SELECT position FROM {found} {order} LIMIT {limit + 1}) AS found

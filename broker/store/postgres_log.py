@@ -19,9 +19,13 @@ _ESCAPES = {0: "\x01\x02", 1: "\x01\x03"}  # text cannot hold NUL here
 
 
 class PostgresSql:
+    # With `shape =`, the planner may walk the primary key instead, through the whole log for a shape that is rare.
     FIRST_OF_EACH_SHAPE: ClassVar[str] = """
         ({shapes}) AS each,
-        LATERAL (SELECT position FROM sealed WHERE shape = each.shape AND {where} {order} LIMIT {limit}) AS some_of
+        LATERAL (
+            SELECT position FROM sealed WHERE shape BETWEEN each.shape AND each.shape AND {where}
+            ORDER BY shape {way}, position {way} LIMIT {limit}
+        ) AS some_of
     """
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
