@@ -78,8 +78,9 @@ class _Process:
     async def start(self) -> bool:
         pipe = asyncio.subprocess.PIPE
         # In a session of its own, so that Ctrl-C reaches only the supervisor, which then stops it.
+        # With -P, so that nothing is imported from the current folder.
         self._process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "broker", *self._arguments, stdin=pipe, stdout=pipe, start_new_session=True
+            sys.executable, "-P", "-m", "broker", *self._arguments, stdin=pipe, stdout=pipe, start_new_session=True
         )
         return bool(self._process.stdout and b'"listening"' in await self._process.stdout.readline())
 

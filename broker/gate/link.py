@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 ANSWER_SECONDS = 5.0
 RETRY_PAUSES = (0.0, 0.05, 0.15, 0.4)
+# Of the time-out. By default that outlasts the 3 s for which a hung broker can hold up the healthy ones.
+SHARE_OF_ONE_BROKER = 0.7
 LONG_POLL_MS = 10_000
 PING = "/grpc.health.v1.Health/Check"
 NEEDS_ASYNC_GATE = "an async function needs the async gate: use broker.aio, or gate.aio"
@@ -51,7 +53,7 @@ class Link:
     def styled(self, *, blocking: bool) -> "Link":
         return Link(self.transport, blocking=blocking, timeout=self.timeout)
 
-    async def ask(self, method: str, request: Message, wait_ms: int = 0, *, retry: bool = True) -> Any:
+    async def ask(self, method: str, request: Any, wait_ms: int = 0, *, retry: bool = True) -> Any:
         """Raises Denied. Requests carry IDs, so one that got no answer is sent again, within the same time-out."""
         spares = self.transport.spares
         if spares and not retry:  # this one cannot be sent twice, so first find a broker that answers
@@ -59,7 +61,7 @@ class Link:
         give_up_at = time.monotonic() + self.timeout + wait_ms / 1000
         pauses = iter((0.0,) * spares + RETRY_PAUSES if retry else ())
         # A broker that hangs, or whose machine is gone, says nothing. It must leave time to ask another.
-        patience = self.timeout / 2 + wait_ms / 1000 if spares and retry else math.inf
+        patience = self.timeout * SHARE_OF_ONE_BROKER + wait_ms / 1000 if spares and retry else math.inf
         while True:
             seconds = min(patience, give_up_at - time.monotonic())
             try:
@@ -70,6 +72,8 @@ class Link:
                 pause = next(pauses, None) if refusal.reason in _WORTH_RETRYING else None
                 if pause is None or time.monotonic() + pause >= give_up_at:
                     raise denied(refusal) from None
+            if wait_ms:  # there may be no time left to wait, and a broker that waited would seem to hang
+                request.wait_ms = 0
             await self.sleep(pause)
 
     async def poll(self, method: str, request: Any, seconds: float | None, done: Callable[[Any], bool]) -> Any:

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import jwt
 import psycopg
@@ -14,6 +15,8 @@ import yaml
 
 from broker import Agent, ApprovalRequired, Denied
 from broker.audit import evidence, notes
+from broker.core.reasons import Reason, Refusal
+from broker.gate.link import Link, run_inline
 from broker.identity import private_files, rotation
 from broker.workspace import Workspace
 from tests.support.fleet import ANY_PORT, Served, cli, echo, must_not_run, refused, write_policy
@@ -165,7 +168,7 @@ def test_when_the_leader_hangs_clients_fail_over_and_another_runs_the_timers_and
     leading = eventually(lambda: leader(sql))
     first, second = sorted(pair, key=lambda served: served.process.pid != leading)
     credentials = first.workspace.enroll("orchestrator")
-    with Agent.connect([first.addresses["mtls"], second.addresses["mtls"]], credentials, timeout=8) as agent:
+    with Agent.connect([first.addresses["mtls"], second.addresses["mtls"]], credentials, timeout=10) as agent:
         root = agent.start_task(first.user("alice", ["support_agent"]), "Hi", conversation=None)
         with hanging(first, sql):
             root.delegate("search", goal="Look", budget={"time": "1s"}, id="abandoned")
@@ -190,3 +193,17 @@ def test_a_leader_that_stops_hands_over_at_once_and_people_fail_over_too(pair, s
     done = cli("agent", "disable", "search", "--server", addresses, "--token", token, "--ca", first.workspace.ca_path)
     assert "is disabled" in done.stdout, done.stderr
     first.serve()
+
+
+def test_a_wait_that_fails_over_does_not_take_the_next_broker_for_hung():
+    class FirstOneHangs:
+        spares, asked = 1, []
+
+        def call(self, method, request, seconds):
+            self.asked.append((request.wait_ms, round(seconds)))
+            if len(self.asked) == 1:
+                raise Refusal(Reason.UNAVAILABLE)
+
+    link = Link(FirstOneHangs(), blocking=True, timeout=10)
+    run_inline(link.ask("Broker.GetJob", SimpleNamespace(wait_ms=20_000), 20_000))
+    assert FirstOneHangs.asked == [(20_000, 27), (0, 27)]
