@@ -35,10 +35,10 @@ MEANT_FOR = {
         Broker.AskAhead Broker.FollowApproval Broker.Reserve Broker.Settle""",
     "approver": "Admin.ListApprovals Admin.GetApproval Admin.DecideApproval",
     "operator": """Admin.GetTask Admin.Revoke Admin.SettleCall Admin.ClearLabels Admin.ListBreakers Admin.ResetBreaker
-        Switches.Disable Switches.Enable Switches.ListDisabled
+        Switches.Disable Switches.Enable Switches.ListDisabled Audit.Erase
         Registry.FetchCard Registry.ListCards Registry.GetCard Registry.ApproveCard Registry.RevokeCard
         Mcp.ListServers Mcp.ApproveDefinitions Mcp.RevokeDefinitions""",
-    "auditor": "Audit.GetTrace Audit.GetDocument",
+    "auditor": "Audit.GetTrace Audit.GetDocument Audit.Search Audit.Count Audit.GetCheckpoint Audit.Attest",
 }
 PEOPLE = {"approver": "manager", "auditor": "finance", "operator": "admin", "nobody in particular": "employee"}
 EVERY_ROLE = list(PEOPLE.values())
