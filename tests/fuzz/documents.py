@@ -1,7 +1,10 @@
 """Fuzz targets for what operators and auditors are handed: cards, keys, policies and evidence."""
 
+import itertools
 import json
+import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -18,6 +21,7 @@ from broker.cards.verify import verify_card
 from broker.core import jsontext
 from broker.core.authority import Authority
 from broker.core.documents import canonical, differences
+from broker.core.reasons import Refusal
 from broker.core.records import record_hash, text_digest
 from broker.core.rulebook import Rulebook
 from broker.errors import InputError
@@ -29,6 +33,8 @@ from tests.support.history import auditor, busy_task
 ROOT = Path(__file__).parents[2]
 VECTORS = ROOT / "tests/cards/vectors"
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+FACTS = dict.fromkeys(("user.id", "user.tenant", "task.id", "agent.name", "conversation"), "42")
+ARGUMENTS = {"lines": [{"more": {}}], "shop": "a", "path": "a", "query": "SELECT region FROM sales.orders"}
 
 
 class Cards(Target):
@@ -67,7 +73,7 @@ class CardKeys(Target):
 
 
 class Policies(Target):
-    """One that loads must also come back from the store the same, and give every entry agent its rules."""
+    """One that loads must also come back from the store the same, and give agents rules that can judge a call."""
 
     errors = (InputError,)
 
@@ -94,7 +100,10 @@ class Policies(Target):
             if agent.entry and any(agent.name in role.agents for role in policy.roles.values()):
                 root = authority.for_root(roles, agent.name)
                 for held in (root, *(authority.for_child(root, name, None) for name in root.delegates_to)):
-                    Rulebook.decode(authority.rulebook(held).encode())
+                    rules = Rulebook.decode(authority.rulebook(held).encode())
+                    for tool, args in itertools.product(list(rules.tools)[:10], ({}, ARGUMENTS)):
+                        with suppress(Refusal):
+                            rules.check(tool, args, FACTS, posixpath.normpath)
 
 
 class Evidence(Target):

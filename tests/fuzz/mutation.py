@@ -40,8 +40,8 @@ class Mutator:
         return mutated if len(mutated) <= MAX_BYTES else data
 
     def _change(self, holder, key, dice):
-        value, size = holder[key], dice.choice((2, 2, 70, 300, 5000))
-        match dice.randrange(10):
+        value, size = holder[key], dice.choice((2, 2, 70, 300, 2000, 5000))
+        match dice.randrange(11):
             case 0:
                 del holder[key]
             case 1 if isinstance(holder, dict):
@@ -59,6 +59,11 @@ class Mutator:
                 holder[key] = json.loads(json.dumps(value * size))
             case 7 if isinstance(value, str):
                 holder[key] = self._splice(value.encode(errors="replace"), dice).decode(errors="replace")
+            case 8 if len(text := json.dumps(value)) * size < MAX_BYTES:  # many siblings, each with a name of its own
+                if isinstance(holder, dict):
+                    holder |= {f"{key}{number}": json.loads(text) for number in range(size)}
+                elif isinstance(value, str):
+                    holder += [f"{value}{number}" for number in range(size)]
             case _:
                 holder[key] = json.loads(json.dumps(dice.choice(ODD_VALUES)))
 
