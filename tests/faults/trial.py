@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 import random
-import time
+import threading
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
@@ -25,7 +25,7 @@ from tests.support.fleet import PATIENCE_SECONDS, cli
 
 def run(cluster, *, seed, operations, faults=0, clients=16, seconds):
     """At least so many operations and faults, and each kind of fault once, unless `seconds` run out first."""
-    history = History()
+    history, ending = History(), threading.Event()
     lanes = Faults(cluster, history).lanes
     kinds = sum(map(len, lanes))
 
@@ -34,24 +34,26 @@ def run(cluster, *, seed, operations, faults=0, clients=16, seconds):
         rounds = itertools.chain.from_iterable(dice.sample(lane, len(lane)) for _ in itertools.count())
         for number, fault in enumerate(itertools.islice(rounds, count), 1):
             reach(operations * number // (count + 1))
-            if workload.stopping:
+            if ending.is_set():
                 return
             fault(dice)
             history.faults[fault.__name__] += 1
         reach(max(operations, len(history.operations) + 50))
 
     def reach(count):
-        while len(history.operations) < count and not workload.stopping:
-            time.sleep(0.02)
+        while len(history.operations) < count and not ending.wait(0.02):
+            pass
 
     with Workload(cluster, history, clients // 4) as workload, ThreadPoolExecutor(clients + len(lanes)) as threads:
         workers = [threads.submit(Client(workload, f"{seed} client {n}").run) for n in range(clients)]
         injectors = [threads.submit(inject, lane, random.Random(f"{seed} lane {n}")) for n, lane in enumerate(lanes)]
         for worker in workers:
-            worker.add_done_callback(lambda _: setattr(workload, "stopping", True))
+            worker.add_done_callback(lambda _: ending.set())
         try:
             wait(injectors, seconds, FIRST_EXCEPTION)
         finally:
+            ending.set()
+            wait(injectors)  # a fault that is under way needs traffic to bite on
             workload.stopping = True
         for thread in workers + injectors:
             thread.result()
