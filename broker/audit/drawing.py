@@ -60,6 +60,7 @@ def why_lines(tree: Tree, action: str) -> list[str]:
         lines = [
             f"{path[0].agent} called {call.tool} ({call.tier}) at {moment(call.at)}: {call.outcome}",
             f"    arguments: {'erased' if call.args is None else _quoted(call.args, None)}",
+            *[f"    as the agent wrote it: {_quoted(call.as_written, None)}"] * bool(call.as_written),
             f"    labels at the time: {', '.join(call.labels) or 'none'}",
             *["    no approval was needed"] * (not approvals),
         ]

@@ -51,6 +51,7 @@ class Call(msgspec.Struct):
     outcome: str = "authorized"  # until the gate reports
     ended_at: int = 0
     result: Any = None
+    as_written: Any = None  # a query, before the guard rewrote it
 
 
 class Refused(msgspec.Struct):
@@ -259,6 +260,7 @@ class _Builder:
             labels=facts["labels"],
             adds_labels=facts["adds_labels"],
             approval=facts.get("approval", ""),
+            as_written=text.get("as_written"),
         )
         return call
 

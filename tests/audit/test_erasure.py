@@ -11,6 +11,7 @@ from broker.service.audit_erasure import sweep
 from broker.workspace import Workspace
 from tests.support.fleet import Embedded, cli, echo, refused
 from tests.support.history import asks, auditor, busy_task
+from tests.support.postgres import new_store
 
 DAY = 24 * 3600
 
@@ -84,6 +85,15 @@ def test_a_running_task_is_named_and_left_running(hub):
     answer = cli("audit", "erase", "alice", "--tenant", "42", "--dir", hub.folder)
     assert (answer.returncode, root.trace_id in answer.stdout) == (1, True)
     assert hub.child(root, "search")
+
+
+def test_on_postgresql_it_asks_for_a_rewrite_and_is_then_done(tmp_path):
+    with Embedded(tmp_path, store=new_store()) as hub:
+        trace_id, earlier = task_with(hub, "alicesword"), auditor(hub).checkpoint().note
+        erase = ("audit", "erase", "alice", "--tenant", "42", "--dir", hub.folder)
+        first, second = cli(*erase), cli(*erase, "--rewrite")
+        assert (first.returncode, second.returncode, "write-ahead log" in second.stdout) == (1, 0, True)
+        assert_proofs_hold(hub, trace_id, earlier)
 
 
 def test_a_call_that_was_under_way_can_still_be_reported(hub):

@@ -3,6 +3,7 @@
 import pytest
 
 from broker import ApprovalRequired
+from broker.audit.drawing import why_lines
 from broker.audit.evidence import verify
 from broker.audit.notes import parse_keys
 from tests.audit.forger import Forgery, problem_of, report_of, with_args, with_facts, without
@@ -98,6 +99,12 @@ def test_a_redacted_value_is_also_taken_out_of_the_query_as_written(everything):
     root.finish(None)
     assert b"41111111" not in auditor(everything).evidence(root.trace_id)
     assert report_of(everything, root.trace_id).verdict == "verified"
+
+
+def test_why_shows_a_query_before_and_after_its_rewriting(everything):
+    tree = auditor(everything).tree(everything.trace_id)
+    _, ran, written, *_ = why_lines(tree, tree.root.calls[0].id)
+    assert ("tenant" in ran, QUERY in written) == (True, True)
 
 
 def as_written(record, query):
