@@ -1,8 +1,8 @@
 """Each thing that an agent does, through each interface, on a small policy and a large one.
 
-Median milliseconds, one request at a time, with every commit synced. The small policy has 10 tools, 5 agents and a user
-with one role; the large has 1,000 tools, 500 agents and a user with 20 roles, each with its own argument limits. A job is
-delegate, accept, finish and result. `call_after_10000` is a call in a task that has already made 10,000.
+Median milliseconds, one request at a time, with every commit synced. The small policy has 10 tools, 5 agents and a
+user with one role; the large has 1,000 tools, 500 agents and a user with 20 roles, each with its own argument limits.
+A job is delegate, accept, finish and result. `call_after_10000` is a call in a task that has already made 10,000.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
 """Whether anything slows down as things grow, and what a user waits for.
 
-`large_vs_empty`: a whole small task (start, delegate, accept, a side effect, finish) through the blocking gate over mTLS,
-one request at a time, on a store of a million records against an empty one, in turns. The ratio of the medians.
+`large_vs_empty`: a whole small task (start, delegate, accept, a side effect, finish) through the blocking gate over
+mTLS, one request at a time, on a store of a million records against an empty one, in turns. The ratio of the medians.
 `call_ms`: a whole gated call (Admit and Report, each synced) over mTLS, one at a time, on the large store.
 `start_ms`: a new Python process, with that of one that does nothing beside it. Medians.
 """

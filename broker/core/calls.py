@@ -13,9 +13,8 @@ from broker.core.proposals import Assessment, Proposal
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import hidden_in, masked
-from broker.core.state import Call
+from broker.core.state import QUIET_AFTER_MS, Call
 
-QUIET_AFTER_MS = 60_000
 RECORDED_REPLAYS = 3
 REMEMBERED_ATTEMPTS = 32
 
@@ -86,7 +85,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
         earlier_attempts=[*earlier.earlier_attempts, earlier.attempt][-REMEMBERED_ATTEMPTS:] if earlier else [],
         approval=approval.id if approval else "",
         admitted_at=chain.ledger.now,
-        quiet_at=chain.ledger.now + max(QUIET_AFTER_MS, 2 * (tool.timeout_ms or 0)),
+        quiet_at=chain.ledger.now + max(QUIET_AFTER_MS, 2 * tool.timeout_ms) if tool.timeout_ms else None,
     )
     chain.ledger.put(call)
     if call_id != asked_id:

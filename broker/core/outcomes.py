@@ -9,7 +9,7 @@ from broker.core.chain import Chain
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import masked
-from broker.core.state import Call, CallState
+from broker.core.state import QUIET_AFTER_MS, Call, CallState
 
 How = Literal["done", "failed", "unknown", "timed_out", "invalid_result"]
 RECORDED_RESULT_CHARS = 4096
@@ -92,6 +92,8 @@ def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -
     call.result_withheld = outcome.how == "invalid_result"
     if outcome.how == "unknown":
         call.quiet_at = call.admitted_at
+    elif outcome.how == "timed_out":
+        call.quiet_at = max(call.quiet_at or 0, chain.ledger.now + QUIET_AFTER_MS)
     chain.ledger.put(call)
     loops.note_result(chain, call.loop_signature, f"{outcome.how}:{outcome.result_digest or outcome.result}")
     facts = {"call": call.id, "run": call.run, "tool": call.tool, "outcome": outcome.how, **source}

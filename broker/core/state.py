@@ -108,6 +108,9 @@ class Outcome(Row, kw_only=True):
 CallState = Literal["running", "unknown", "done", "failed"]
 
 
+QUIET_AFTER_MS = 60_000
+
+
 class Call(Row, kw_only=True):
     kind = "call:"
     grant: str
@@ -125,14 +128,14 @@ class Call(Row, kw_only=True):
     earlier_attempts: list[str] = []  # of the latest runs that failed
     approval: str = ""
     admitted_at: int = 0
-    quiet_at: int = 0  # until then the tool may still be at work
+    quiet_at: int | None = None  # until then the tool may still be at work; None if nothing bounds its time
     result: str = ""
     result_withheld: bool = False
     replayed_to: list[str] = []
 
     def has_stopped(self, ledger: Ledger) -> bool:
         """A leap of the clock is no time for a tool to finish in, so the wait begins again."""
-        return ledger.now >= self.quiet_at + max(0, ledger.leapt_at - self.admitted_at)
+        return self.quiet_at is not None and ledger.now >= self.quiet_at + max(0, ledger.leapt_at - self.admitted_at)
 
 
 class Timer(Row, kw_only=True):

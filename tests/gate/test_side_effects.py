@@ -12,7 +12,7 @@ import pytest
 from broker import Agent, Broker, ToolFailed, current_call
 from broker.core.reasons import Reason, Refusal
 from broker.embedded import InProcess
-from tests.support.fleet import POLICY, cli, echo, must_not_run, policy_with, refused
+from tests.support.fleet import cli, echo, must_not_run, policy_with, refused
 
 REFUND = ("issue_refund", {"amount_usd": 15})
 
@@ -162,7 +162,20 @@ def test_a_look_at_one_run_does_not_settle_the_next(gate):
         gate.call(*REFUND, must_not_run, reconcile=look_while_another_runs_it)
 
 
-def test_a_hook_is_believed_once_a_silent_tool_has_had_its_time(hub, gate):
+def test_a_slow_tool_with_no_timeout_is_never_taken_for_stopped(hub, gate):
+    def is_slow(amount_usd):
+        hub.clock.advance(300)
+        with refused("outcome_unknown"):
+            gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed("not there yet")))
+        return "paid once"
+
+    assert gate.call(*REFUND, is_slow) == "paid once"
+
+
+def test_a_hook_is_believed_once_a_silent_tool_has_had_its_time(hub_with):
+    hub = hub_with(tools={"issue_refund": {"timeout": "30s"}})
+    _, gate = hub.child(hub.start(), "tickets")
+
     def go_silent(amount_usd):
         hub.clock.advance(61)
         return gate.call(*REFUND, lambda amount_usd: "second run", reconcile=raising(ToolFailed()))
@@ -177,7 +190,8 @@ def test_a_leap_of_the_clock_gives_a_silent_tool_its_time_again(tmp_path, monkey
             gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed("not there yet")))
         raise ConnectionError
 
-    with Broker.embedded(POLICY, tmp_path) as hub:
+    (tmp_path / "policy.yaml").write_text(json.dumps(policy_with(tools={"issue_refund": {"timeout": "30s"}})))
+    with Broker.embedded(tmp_path / "policy.yaml", tmp_path / "state") as hub:
         root = hub.agent("orchestrator").start_task(hub.user("alice", ["support_agent"], "42"), conversation=None)
         gate = hub.agent("tickets").accept(root.delegate("tickets", goal="Refund").grant)
         with pytest.raises(ConnectionError):
@@ -290,8 +304,12 @@ class ReadTimeout(OSError):
 
 @pytest.mark.parametrize("error", [TimeoutError, ReadTimeout, KeyboardInterrupt, asyncio.CancelledError])
 def test_a_tool_that_gave_up_waiting_may_still_have_its_effect(hub, gate, error):
+    def give_up_late(amount_usd):
+        hub.clock.advance(90)
+        raise error
+
     with pytest.raises(error):
-        gate.call(*REFUND, raising(error()))
+        gate.call(*REFUND, give_up_late)
     with refused("outcome_unknown"):
         gate.call(*REFUND, must_not_run, reconcile=raising(ToolFailed()))
     hub.clock.advance(61)
