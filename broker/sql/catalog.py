@@ -117,7 +117,9 @@ class Catalog:
         if tenant is None or not text or not text.isprintable():
             raise Rejected(f"{table.path[-1]} can be read only on behalf of a tenant")
         name = table.tenant_column or ""
-        column, kind = dialect.quote(name), table.types.get(dialect.key(name), "")
+        # Qualified, or else a table that lacks the column would be filtered by an outer query's column of that name.
+        owner = self.qualified(table) if dialect.name in ("sqlite", "mysql") else dialect.quote(table.path[-1])
+        column, kind = f"{owner}.{dialect.quote(name)}", table.types.get(dialect.key(name), "")
         if _INTEGER_TYPE.match(kind) or _DECIMAL_TYPE.match(kind):
             if not _INTEGER.fullmatch(text):
                 raise Rejected(f"{table.path[-1]} cannot be read on behalf of this tenant")

@@ -87,13 +87,14 @@ POSTGRES = Dialect(
         comment=r"--[^\r\n]*",
         string=rf"[eE]{_SINGLE_ESCAPED}|{_HEX}|[bB]'[01]*+'|{_SINGLE}|\$(?P<tag>[^\W\d]\w*+|)\$.*?\$(?P=tag)\$",
         name=_DOUBLE,
-        operators=":: : [ ] ^ # -> ->> #> #>> @> <@ && @@ ? ?| ?& ~* !~ !~* ~~ ~~* !~~ !~~* =>",
+        operators=":: : [ ] ^ # -> ->> #> #>> @> <@ && @@ ? ?| ?& ~* !~ !~* ~~ ~~* !~~ !~~* =>"
+        " #- @? ^@ @ <-> -|- &< &> <<= >>=",
     ),
     quote_mark='"',
     folds_to="lower",
     keywords=KEYWORDS
     | UNITS
-    | words("ilike similar to symmetric isnull notnull overlaps placing materialized ordinality")
+    | words("ilike similar to symmetric asymmetric isnull notnull overlaps placing materialized ordinality")
     | words("array localtime localtimestamp"),
     functions=vocabulary.POSTGRES_FUNCTIONS,
     types=vocabulary.POSTGRES_TYPES,

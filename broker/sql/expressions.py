@@ -1,6 +1,7 @@
 """Checks expressions: every node is of an allowed kind, every function is allowed, and every name is visible."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -21,6 +22,7 @@ _PLAIN_NODES = words("""
 """)
 _PLAIN = frozenset(name.lower() for name in _PLAIN_NODES)
 _NAMED_BY_CHILD = (exp.Paren, exp.Window, exp.Filter, exp.WithinGroup, exp.Bracket, exp.Cast)
+_AFTER_AGGREGATE = (exp.Window, exp.Filter, exp.WithinGroup)
 _POSTGRES_NAMES = {"case", "extract", "substring", "overlay", "array", "exists"}
 STAR_REASON = "SELECT * is not allowed here; name the columns"
 
@@ -31,7 +33,7 @@ class ExpressionChecker(ABC):
         self.reasons: dict[str, None] = {}
         self.mentioned: set[str] = set()
         self._fields = set(catalog.struct_fields)
-        self.aggregates_around = 0
+        self.functions_around: list[Source] = []  # in the FROM clauses of the queries that are being checked
 
     @abstractmethod
     def query(self, node: exp.Expr, outer: Scope) -> Relation: ...
@@ -71,23 +73,20 @@ class ExpressionChecker(ABC):
             elif isinstance(node, exp.Dot) and self.dialect.name in ("bigquery", "snowflake"):
                 self._field(node.expression)
                 pending.append(node.this)
-            elif isinstance(node, exp.Alias) and self._is_struct(node.parent):
+            elif isinstance(node, exp.Alias) and self._is_call(node.parent, "STRUCT"):
                 self._fields.add(self.name(node.args["alias"]))
                 pending.append(node.this)
             elif isinstance(node, exp.Star):
                 self.refuse(STAR_REASON)
             elif node.key not in _PLAIN or (isinstance(node, exp.In) and node.args.get("field")):
                 raise Rejected(self._unsupported(node))
-            elif isinstance(node, exp.Filter):
-                pending.append(node.this)
-                self._aggregated([node.expression], scope)
-            elif isinstance(node, exp.WithinGroup):
+            elif isinstance(node, exp.Filter | exp.WithinGroup) and not _is_windowed(node):
                 self._aggregated([node.this, node.expression], scope)
             else:
                 pending.extend(node.iter_expressions(reverse=True))
 
-    def _is_struct(self, node: exp.Expr | None) -> bool:
-        return isinstance(node, exp.Anonymous) and self.outline.token(node).word == "STRUCT"
+    def _is_call(self, node: exp.Expr | None, function: str) -> bool:
+        return isinstance(node, exp.Anonymous) and self.outline.token(node).word == function
 
     def _unsupported(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Dot):  # in PostgreSQL, (value).name can call any function
@@ -95,10 +94,14 @@ class ExpressionChecker(ABC):
         return f"not allowed in a query: {node.key.upper()}"
 
     def _aggregated(self, nodes: list[exp.Expr], scope: Scope) -> None:
-        self.aggregates_around += 1
+        """An aggregate belongs to the nearest query whose columns it reads, and those need not be grouped."""
+        earlier = [(each.reads, len(each.reads)) for each in scope.outwards()]
         for node in nodes:
             self.expression(node, scope)
-        self.aggregates_around -= 1
+        for reads, count in earlier:
+            if len(reads) > count:
+                del reads[count:]
+                break
 
     def _field(self, node: exp.Expr) -> None:
         """A name inside a value that is already visible."""
@@ -122,9 +125,8 @@ class ExpressionChecker(ABC):
                 self.starred_source(star, scope)
             elif not isinstance(star, exp.Star) or any(star.args.values()):
                 self.refuse(STAR_REASON)
-        call = node.parent if isinstance(node.parent, exp.Filter) else node
-        windowed = isinstance(call.parent, exp.Window) and call.arg_key == "this"
-        if not windowed and (function in AGGREGATES or function not in self.dialect.functions):
+        stands_alone = not (node.arg_key == "this" and isinstance(node.parent, _AFTER_AGGREGATE))
+        if stands_alone and (function in AGGREGATES or function not in self.dialect.functions):
             self._aggregated(arguments, scope)
         else:
             for argument in arguments:
@@ -153,7 +155,9 @@ class ExpressionChecker(ABC):
             return
         parts: list[exp.Expr] = list(node.parts)
         keys = [self.name(part) for part in parts]
-        if not (self._qualified(parts, keys, scope) or self._unqualified(node, keys, scope)):
+        if self._qualified(parts, keys, scope) or self._unqualified(node, keys, scope):
+            return
+        if not (self.dialect.name == "sqlite" and self._has_meaning_in_sqlite(node, keys, scope)):
             # The same words whether it is hidden or absent.
             self.refuse(f"column not found or not allowed: {self.shown(*parts)}")
 
@@ -161,13 +165,21 @@ class ExpressionChecker(ABC):
         """In PostgreSQL `t.name` calls the function `name` unless t has such a column, so the nearest t must."""
         has_fields = self.dialect.name == "bigquery"
         place = 0 if has_fields else len(keys) - 2
-        if len(keys) < 2 or not (found := scope.source(keys[place])):
+        if len(keys) < 2:
             return False
+        having = keys[-1] if self.dialect.name in ("sqlite", "mysql") else None  # which look on, past a t without it
+        if not (found := scope.source(keys[place], having)):
+            return False
+        # A table function's row is a bare value, which any function would take. So that no error in working out
+        # which t is nearest can let that happen, every such t that the engine might see must have the column.
+        for function in self.functions_around:
+            if function.name == keys[place] and not function.relation.has(keys[-1]):
+                return False
         if keys[-1] == "NEXTVAL" and self.dialect.name == "snowflake":  # the engine could find a sequence instead
             return False
         owner, source = found
         self._drop_schema(parts[: place + 1], source)
-        self._read(owner, source, keys[place + 1])
+        owner.reads.append((source, keys[place + 1]))
         is_element = has_fields and source.relation.columns[:1] == [source.name] and not source.use
         return is_element or source.relation.has(keys[place + 1])
 
@@ -189,27 +201,41 @@ class ExpressionChecker(ABC):
             return False
         if found := scope.column(keys[0]):
             if found[1]:
-                self._read(found[0], found[1], keys[0])
+                found[0].reads.append((found[1], keys[0]))
             return True
         if dialect in ("postgres", "bigquery") and (row := scope.source(keys[0])):
-            return not row[1].relation.starred  # a whole row is as good as `*`
-        if dialect == "bigquery":
-            return keys[0] in self._fields  # of an unnested struct
-        return dialect == "sqlite" and self._is_quoted_string(node)
+            return not row[1].relation.starred or self._is_call(node.parent, "COUNT")  # a whole row is as good as `*`
+        return dialect == "bigquery" and keys[0] in self._fields  # of an unnested struct
+
+    def _has_meaning_in_sqlite(self, node: exp.Column, keys: list[str], scope: Scope) -> bool:
+        """A subquery's `count(*)` is named by its text, and "text" that names no column is a string."""
+        if "(" in keys[-1] and "".join(keys[-1].split()) in self._expressions_text:
+            return len(keys) < 3 and any(None in source.relation.names for source in scope.sources)
+        return len(keys) == 1 and self._is_quoted_string(node)
+
+    @cached_property
+    def _expressions_text(self) -> str:
+        kept = (token.text for token in self.outline.tokens if token.kind != "name" or "(" not in token.text)
+        return self.dialect.key("".join("".join(kept).split()))
 
     def _is_quoted_string(self, node: exp.Column) -> bool:
-        """SQLite reads "text" as a string if no column has that name. Allow it where a value is plainly meant."""
-        token = self.outline.token(node.this)
-        text = token.name(self.dialect)
-        as_value = isinstance(node.parent, exp.Predicate | exp.If | exp.Case) and node.arg_key != "this"
-        if token.text[0] != '"' or (text.isidentifier() and not as_value):
+        """Only where a value is plainly meant: elsewhere, a hidden column would pass for a column of its own name."""
+        index = self.outline.index(node.this)
+        token, place = self.outline.tokens[index], _with_brackets(node)
+        text, parent = token.name(self.dialect), place.parent
+        joined = any(near.word == "||" for near in self.outline.tokens[index - 1 : index + 2])
+        is_value = (
+            not text[:1].isidentifier()
+            or text.lower() == "now"
+            or (isinstance(parent, exp.Predicate | exp.If | exp.Case) and place.arg_key != "this")
+            or (isinstance(parent, exp.If) and parent.parent is not None and parent.parent.this is not None)
+            or (isinstance(parent, exp.Anonymous) and bool(place.index))
+            or (not text.isidentifier() and joined)
+        )
+        if token.text[0] != '"' or not is_value:
             return False
         token.out = self.dialect.literal(text)
         return True
-
-    def _read(self, owner: Scope, source: Source, key: str) -> None:
-        if self.aggregates_around == owner.aggregates_around:
-            owner.reads.append((source, key))
 
     def output_name(self, node: exp.Expr) -> str | None:
         """The name by which an outer query may use a select item that has no alias."""
@@ -226,3 +252,13 @@ class ExpressionChecker(ABC):
 
     def _key(self, node: exp.Expr) -> str:
         return self.dialect.key(self.outline.token(node).name(self.dialect))
+
+
+def _is_windowed(node: exp.Expr) -> bool:
+    return isinstance(node.parent, exp.Window) and node.arg_key == "this"
+
+
+def _with_brackets(node: exp.Expr) -> exp.Expr:
+    while isinstance(node.parent, exp.Paren):
+        node = node.parent
+    return node

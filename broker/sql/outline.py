@@ -24,10 +24,11 @@ _CASTS = words("cast try_cast safe_cast")
 _NOT_NAMES_AFTER_AS = words("not materialized struct")
 # Precedence and meaning are the engine's business. The guard needs only to find the operands.
 _STAND_INS = {
-    **dict.fromkeys(words("% ^ # -> ->> #> #>> << >> & | || div mod"), "/"),
+    **dict.fromkeys(words("% ^ # -> ->> #> #>> #- <-> << >> & | || div mod"), "/"),
+    **dict.fromkeys(words("@? ^@ -|- &< &> <<= >>="), "="),
     **dict.fromkeys(words("@> <@ && @@ ? ?| ?& ~* !~ !~* ~~ ~~* !~~ !~~* <=> == xor"), "="),
     **dict.fromkeys(words("glob regexp rlike"), "LIKE"),
-    **dict.fromkeys(words("! binary"), "-"),
+    **dict.fromkeys(words("! ~ @ + binary"), "-"),  # sqlglot drops a leading +, and would take +a for the column a
     # sqlglot tries to read these as types first, which takes exponential time where they nest.
     **dict.fromkeys(words("union intersect minus"), "EXCEPT"),
     "ARRAY": "x",
@@ -37,6 +38,10 @@ _STAND_INS = {
 }
 _GENERIC = sqlglot.Dialect.get_or_raise(None)
 _EDGE = Token("symbol", "", "", 0, "")
+
+
+def _compares(token: Token) -> bool:
+    return token.word in ("LIKE", "ILIKE") or (token.kind == "symbol" and token.word not in ("(", ")", ","))
 
 
 @dataclass
@@ -109,7 +114,7 @@ class Outline:
         if word == "," and caller == "CONVERT":
             return "", self._type_end(end)
         if token.kind == "symbol":
-            return "-" if word == "~" else _STAND_INS.get(word, word), end
+            return _STAND_INS.get(word, word), end
 
         before, after = self._at(index - 1), self._at(end)
         if after.word == "." and (call_end := self._dotted_call_end(index)):
@@ -126,6 +131,8 @@ class Outline:
         if word in dialect.types and (literal_end := self._typed_literal_end(index)):
             return "'1'", literal_end
         if word == "COLLATE" and after.kind in ("word", "name", "string"):
+            if self._at(index + 2).word == ".":
+                raise Rejected("name a collation without its schema")
             after.out = after.out or dialect.quote(after.name(dialect))
             return "", self._vouch(index, end) + 1
         if word == "INTERVAL" and after.kind == "string":
@@ -144,6 +151,9 @@ class Outline:
             if after.word == "(" and self._at(index + 2).word in UNITS:  # WEEK(MONDAY)
                 end = index + 4
             return "YEAR", self._vouch(index, end)
+        if caller == "EXTRACT" and before.word == "(" and dialect.name == "postgres":  # which has many more spellings
+            token.out = dialect.literal(token.name(dialect))
+            return "YEAR", end
         if word == "TABLE" and dialect.name == "snowflake" and self._at(index + 2).word in dialect.table_functions:
             return "", self._vouch(index, end)
         if word not in dialect.keywords or (word, dialect.name) == ("INTERVAL", "postgres"):  # without a string
@@ -153,6 +163,10 @@ class Outline:
             return "", end + 1
         if word == "ALL" and before.word == "LIMIT":
             return "NULL", end
+        if word == "ALL" and after.word == "(" and _compares(before):  # sqlglot knows ALL only before a subquery
+            return "ANY", end
+        if word in ("CUBE", "ROLLUP") and after.word != "(" and before.word != "WITH":
+            return "x", end
         if word == "EXCLUDE" and before.word == "*":
             return "EXCEPT", end
         if word in UNITS and before.word != "AT":
@@ -165,7 +179,7 @@ class Outline:
 
     def _is_string_alias(self, index: int) -> bool:
         before = self._at(index - 1)
-        follows_value = before.word in ("AS", ")", "END") or before.kind == "number" or before.out is None
+        follows_value = before.word in ("AS", ")", "END", "NULL") or before.kind == "number" or before.out is None
         return follows_value and self.dialect.name in ("sqlite", "mysql")
 
     def _modifies_star(self, index: int) -> bool:
@@ -223,7 +237,8 @@ class Outline:
     def _units_end(self, index: int) -> int:
         if self._at(index).word not in UNITS:
             return index
-        return index + 3 if self._at(index + 1).word == "TO" and self._at(index + 2).word in UNITS else index + 1
+        end = index + 3 if self._at(index + 1).word == "TO" and self._at(index + 2).word in UNITS else index + 1
+        return end + 3 if self._spells(end, "(", "", ")") and self._at(end + 1).kind == "number" else end
 
     def _path_end(self, index: int) -> int:
         """Snowflake's `column:a.b` names keys inside a value, and their case counts."""

@@ -34,6 +34,7 @@ class QueryChecker(SourceChecker):
     def query(self, node: exp.Expr, outer: Scope, started: Callable[[Relation], None] | None = None) -> Relation:
         """`started` hears the columns of a set operation's first branch, which a recursive CTE needs."""
         check_parts(node)
+        functions_outside = len(self.functions_around)
         if ctes := node.args.get("with_"):
             outer = self._with(ctes, outer)
         if isinstance(node, exp.Select):
@@ -45,10 +46,13 @@ class QueryChecker(SourceChecker):
         elif isinstance(node, exp.Subquery) and not (node.args.get("joins") or node.args.get("pivots")):
             relation = self.query(node.this, outer, started)
             if order := node.args.get("order"):
-                self.expression(order, Scope(outer, aliases=set(relation.columns)))
+                outputs = set(relation.columns)  # PostgreSQL moves the clause inside the brackets
+                self._keys(order, relation.scope or Scope(outer, aliases=outputs), outputs)
         else:
             raise Rejected("syntax error in a subquery")
-        self._limits(node, outer)
+        self._limits(node, relation.scope or outer)
+        if not (isinstance(node.parent, exp.Subquery) and node.arg_key == "this"):
+            del self.functions_around[functions_outside:]  # not sooner: a clause after the bracket sees inside it
         return relation
 
     def _limits(self, node: exp.Expr, scope: Scope) -> None:
@@ -59,7 +63,9 @@ class QueryChecker(SourceChecker):
             amount = offset.expression
             # A nested query may compute its offset from the data, which is how SQLite finds a median.
             computed = node.find_ancestor(exp.Select) and amount.find(exp.Select)
-            if not computed and not (amount.is_int and int(amount.to_py()) <= self._max_offset):
+            amount = amount.unnest() if isinstance(amount, exp.Paren) else amount
+            is_whole = isinstance(amount, exp.Literal) and amount.is_int
+            if not computed and not (is_whole and int(amount.to_py()) <= self._max_offset):
                 self.refuse(f"OFFSET must be a whole number up to {self._max_offset}")
 
     def _with(self, node: exp.With, outer: Scope) -> Scope:
@@ -102,7 +108,8 @@ class QueryChecker(SourceChecker):
         relations = [first, *(self.query(branch, outer) for branch in reversed(branches))]
         if order := node.args.get("order"):
             names = {name for relation in relations for name in relation.columns}
-            if self.dialect.name == "sqlite":  # which also takes `t.name` as it stands in any branch
+            if self.dialect.name == "sqlite":  # which also takes an expression as it stands in any branch
+                names |= self.mentioned
                 qualifiers = {self.name(part.args["table"]) for part in order.find_all(exp.Column) if part.table}
                 anywhere = Relation(list(names))
                 outer = Scope(outer, sources=[Source(name, anywhere) for name in sorted(qualifiers)[:MAX_SOURCES]])
@@ -110,7 +117,7 @@ class QueryChecker(SourceChecker):
         return Relation(first.columns, any(relation.starred for relation in relations), first.open)
 
     def _select(self, node: exp.Select, outer: Scope) -> Relation:
-        scope = Scope(outer, aggregates_around=self.aggregates_around)
+        scope = Scope(outer)
         starred_columns: Columns = []
         if clause := node.args.get("from_"):
             starred_columns = self.from_clause(clause.this, node.args.get("joins"), scope)
@@ -119,12 +126,12 @@ class QueryChecker(SourceChecker):
         if where and strict:
             self.expression(where, scope)
 
-        result = Relation([])
-        item_reads = []
+        result = Relation([], scope=scope)
+        item_reads: list[list[Read]] = []  # for each output column
         for item in node.expressions:
             scope.reads = []
             self._item(item, scope, starred_columns, result)
-            item_reads.append(scope.reads)
+            item_reads += [scope.reads, *[[]] * (len(result.columns) - len(item_reads) - 1)]
             if len(result.columns) > MAX_COLUMNS:
                 raise Rejected(f"a query has more than {MAX_COLUMNS} columns")
             if self.dialect.name == "snowflake":
@@ -132,6 +139,7 @@ class QueryChecker(SourceChecker):
         outputs = set(result.columns)
         if not strict:
             scope.aliases = outputs
+            self.join_conditions(scope)
             if where:
                 self.expression(where, scope)
 
@@ -149,7 +157,7 @@ class QueryChecker(SourceChecker):
             scope.reads = []
             self._keys(group, scope, outputs - {name for source in scope.sources for name in source.relation.columns})
             if strict:
-                self._note_dependents(node, scope.reads, item_reads, ungrouped)
+                self._note_dependents(group, result.columns, scope.reads, item_reads, ungrouped)
         return result
 
     def _keys(self, clause: exp.Expr, scope: Scope, outputs: set[str | None]) -> None:
@@ -164,20 +172,16 @@ class QueryChecker(SourceChecker):
 
     def _note_dependents(
         self,
-        node: exp.Select,
+        group: exp.Group,
+        outputs: Columns,
         grouped: list[Read],
         item_reads: list[list[Read]],
         ungrouped: list[Read],
     ) -> None:
         """PostgreSQL lets a query grouped by a table's key use its other columns, but sees no key in a projection."""
-        group = node.args["group"]
-        if group.find(exp.Rollup, exp.Cube, exp.GroupingSets) or any(item.is_star for item in node.expressions):
+        if group.find(exp.Rollup, exp.Cube, exp.GroupingSets):
             return
-        places = {
-            self.name(item.args["alias"]): place
-            for place, item in enumerate(node.expressions)
-            if isinstance(item, exp.Alias)
-        }
+        places = {name: place for place, name in enumerate(outputs)}
         for key in group.expressions:
             place = int(key.to_py()) - 1 if key.is_int else -1
             if _is_bare_name(key):
@@ -224,6 +228,7 @@ class QueryChecker(SourceChecker):
             result.open |= source.relation.open
             if source.use:
                 source.use.whole = True
+                scope.reads += [(source, name) for name in source.use.table.columns]
 
 
 def _is_bare_name(node: exp.Expr) -> bool:

@@ -1,8 +1,9 @@
 """A second look at the emitted text, which shares no parser with the first.
 
 If sqlglot and an engine read a query differently, the first check may have missed something. This one asks only what
-makes the text safe under any reading: every unquoted word is in the vocabulary, and wherever a table can stand there is
-one of the guard's projections, one of its CTEs, a subquery or an allowed function.
+makes the text safe under any reading: every unquoted word is in the vocabulary, no quoted name can be a function or a
+type, and wherever a table can stand there is one of the guard's projections, one of its CTEs, a subquery or an allowed
+function.
 """
 
 from collections.abc import Collection
@@ -31,6 +32,12 @@ def recheck(
             raise Rejected(_UNSAFE)
         if word == "IN" and after not in ("(", "UNNEST") and [caller for caller, _ in brackets[-1:]] != ["POSITION"]:
             raise Rejected(_UNSAFE)  # SQLite takes a table there
+        if token.kind == "name" and after == "string":
+            raise Rejected(_UNSAFE)  # PostgreSQL reads a value of that type, which may be a table's or `regclass`
+        if token.kind == "name" and after == "(" and token.text not in cte_names:
+            is_alias = before in (")", "AS", "ORDINALITY") or tokens[index - 1].text in cte_names
+            if clause != "FROM" or not is_alias:  # a call, then
+                raise Rejected(_UNSAFE)
         if word in ("(", "["):
             brackets.append((before, clause))
             clause = "FROM" if table_due else ""

@@ -10,7 +10,7 @@ from broker.sql.vocabulary import words
 
 MAX_PROJECTED_CHARACTERS = 500_000
 
-_AFTER_SELECT_LIST = words("from where group having order limit union intersect except")
+_AFTER_SELECT_LIST = words("from where group having window order limit union intersect except")
 _MYSQL_NAME_LENGTH = 64
 # Over the outermost tokens, one letter each: Limit, Fetch, Top, a whole number (9), Only, a comma, anything else.
 _PLAIN_LIMIT = re.compile(r"L(?:9,)?(?P<limit>[9A])(?:S9R?)?$|F(?P<fetch>9?)RO(?:S9R?)?$")
@@ -72,6 +72,8 @@ def keep_output_names(tokens: list[Token], sql: str, dialect: Dialect) -> None:
 
 def _name_item(item: list[Token], sql: str, dialect: Dialect) -> None:
     bare = [token for token in item if token.out and token.word not in ("(", ")")]
+    if item[0].depth and dialect.name == "sqlite" and len(bare) > 2 and bare[-2].out == "COLLATE":
+        del bare[-2:]  # a subquery's column keeps its name
     is_column = all(str(token.out)[0] in "`*" for token in bare[::2]) and all(token.word == "." for token in bare[1::2])
     is_value = len(bare) == 1 and (bare[0].kind in ("string", "number") or bare[0].word == "NULL")
     if is_column or item[-1].is_alias or (is_value and dialect.name == "mysql"):  # which names a value by itself
@@ -96,13 +98,21 @@ def render_capped(tokens: list[Token], max_rows: int, dialect: Dialect) -> str:
     if "T9" in shape and "U" not in shape:
         _lower(outermost[shape.index("T9") + 1], max_rows)
         return render(tokens)
-    if "L" in shape or "F" in shape or "T9" in shape:  # computed, negative, or WITH TIES
+    has_limit = "L" in shape or "F" in shape or "T9" in shape  # computed, negative, or WITH TIES
+    if has_limit or not _takes_limit({token.out for token in outermost}, dialect):
         return f"SELECT * FROM ({render(tokens)}) AS {dialect.quote('_capped')} LIMIT {max_rows}"
     if found := re.search("S9R?$", shape):
         offset = outermost[found.start()]
         offset.out = f"LIMIT {max_rows} OFFSET"
         return render(tokens)
     return f"{render(tokens)} LIMIT {max_rows}"
+
+
+def _takes_limit(outermost: set[str | None], dialect: Dialect) -> bool:
+    """PostgreSQL adds a limit to that of a query in brackets, and refuses two. SQLite takes none after VALUES."""
+    if dialect.name == "postgres":
+        return not outermost.isdisjoint(("SELECT", "UNION", "INTERSECT", "EXCEPT"))
+    return dialect.name != "sqlite" or "VALUES" not in outermost
 
 
 def _letter(token: Token) -> str:

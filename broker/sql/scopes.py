@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sqlglot import exp
+
 from broker.sql.catalog import Table
 
 Columns = list[str | None]
@@ -17,6 +19,7 @@ class Relation:
     columns: Columns
     starred: bool = False  # some came through `*` from a table, and the query never named them
     open: bool = False  # it has more columns, whose names depend on data
+    scope: "Scope | None" = None  # of the SELECT whose result it is
 
     @cached_property
     def names(self) -> frozenset[str | None]:
@@ -65,7 +68,7 @@ class Scope:
     aliases: set[str | None] = field(default_factory=set)  # output names that expressions may use
     # Columns of `sources` read outside any aggregate, in the order met.
     reads: list[Read] = field(default_factory=list)
-    aggregates_around: int = 0
+    conditions: list[exp.Expr] = field(default_factory=list)  # of joins, and not yet checked
 
     def outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self
@@ -76,10 +79,10 @@ class Scope:
     def cte(self, name: str) -> Cte | None:
         return next((scope.ctes[name] for scope in self.outwards() if name in scope.ctes), None)
 
-    def source(self, name: str) -> tuple["Scope", Source] | None:
+    def source(self, name: str, having: str | None = None) -> tuple["Scope", Source] | None:
         for scope in self.outwards():
             for source in scope.sources:
-                if source.name == name:
+                if source.name == name and (having is None or source.relation.has(having)):
                     return scope, source
         return None
 

@@ -36,11 +36,19 @@ class SourceChecker(ExpressionChecker):
                 columns = columns + right
             if len(earlier) + len(columns) > 2 * MAX_COLUMNS:
                 raise Rejected("the query joins too many columns")
-            if condition := join.args.get("on"):
+            condition = join.args.get("on")
+            if condition and self.dialect.name == "sqlite":  # whose ON, like WHERE, sees later tables and aliases
+                scope.conditions.append(condition)
+            elif condition:
                 # PostgreSQL's ON sees only the two sides of its join; past them, it looks in the outer query.
                 sides = Scope(scope.parent, sources=scope.sources[start:])
                 self.expression(condition, sides if self.dialect.name == "postgres" else scope)
         return earlier + columns
+
+    def join_conditions(self, scope: Scope, start: int = 0) -> None:
+        for condition in scope.conditions[start:]:
+            self.expression(condition, scope)
+        del scope.conditions[start:]
 
     def _shared_columns(
         self, join: exp.Join, left: Columns, right: Columns, sources: list[Source]
@@ -68,10 +76,11 @@ class SourceChecker(ExpressionChecker):
         pivots, alias = node.args.pop("pivots", None), node.args.get("alias")
         name = self.name(alias.this) if alias and alias.this and "start" in alias.this.meta else None
         if isinstance(node, exp.Subquery) and _is_bracketed_join(node):
-            start = len(scope.sources)
+            start, conditions = len(scope.sources), len(scope.conditions)
             columns = self._from_item(node.this, scope)
             if not alias and not pivots:
                 return columns
+            self.join_conditions(scope, conditions)
             inside, scope.sources[start:] = scope.sources[start:], []
             _use_whole(inside)
             source = Source(name, Relation(columns, any(source.relation.starred for source in inside)))
@@ -126,11 +135,22 @@ class SourceChecker(ExpressionChecker):
     def _function(self, node: exp.Expr, name: str | None, scope: Scope) -> Source:
         function = self.call(node.this, scope)
         known = self.dialect.table_functions.get(function)
+        postgres, alias = self.dialect.name == "postgres", node.args.get("alias")
         if known is None and function in self.dialect.functions:
-            self.refuse(f"function not allowed in FROM: {self.shown(node.this)}")
+            known = ""
+            if not postgres:
+                self.refuse(f"function not allowed in FROM: {self.shown(node.this)}")
+        elif function == "UNNEST" and len(node.this.expressions) > 1:
+            known = "unnest " * len(node.this.expressions)
+        if postgres and known == "" and name and alias and not alias.args.get("columns"):
+            token = self.outline.token(alias.this)  # named outright, since a value with fields would name its own
+            token.out = f"{token.out}({token.out})"
         name = name or self.dialect.fold(function.lower(), quoted=False)
         columns: Columns = [*known.split()] if known else [name if known == "" else None]
-        return Source(name, Relation([*columns, "ordinality"] if node.args.get("ordinality") else columns))
+        source = Source(name, Relation([*columns, "ordinality"] if node.args.get("ordinality") else columns))
+        if postgres:
+            self.functions_around.append(source)
+        return source
 
     def _unnest(self, node: exp.Unnest, name: str | None, scope: Scope) -> Source:
         for argument in node.expressions:

@@ -37,7 +37,7 @@ AGGREGATES = words("""
     count sum avg min max array_agg string_agg bool_and bool_or every bit_and bit_or bit_xor any_value mode
     json_agg jsonb_agg json_object_agg jsonb_object_agg stddev stddev_pop stddev_samp variance var_pop var_samp
     corr covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy
-    regr_syy percentile_cont percentile_disc
+    regr_syy percentile_cont percentile_disc range_agg range_intersect_agg
 """)
 
 _FUNCTIONS = words("""
@@ -67,23 +67,29 @@ POSTGRES_FUNCTIONS = _SERVER_FUNCTIONS | AGGREGATES | words("""
     jsonb_pretty jsonb_strip_nulls jsonb_path_exists jsonb_path_query jsonb_path_query_first jsonb_path_query_array
     asinh acosh atanh sind cosd tand min_scale array_dims array_ndims array_fill trim_array json_strip_nulls
     json_object jsonb_object jsonb_set jsonb_exists lower_inc upper_inc lower_inf upper_inf
-    to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank
+    to_tsvector to_tsquery plainto_tsquery websearch_to_tsquery ts_rank phraseto_tsquery ts_rank_cd ts_headline
+    setweight cotd asind acosd atand atan2d gen_random_uuid timeofday quote_literal quote_ident
+    quote_nullable to_ascii unistr normalize sha224 sha384 sha512 convert_to convert_from bit_count get_bit get_byte
+    int2 int4 int8 float4 float8 text bool point range_merge
+    jsonb_insert jsonb_path_match jsonb_exists_any jsonb_exists_all host masklen network family pg_size_pretty
 """)  # fmt: skip
 POSTGRES_TYPES = words("""
     smallint int integer bigint int2 int4 int8 numeric decimal dec real float float4 float8 double money boolean bool
     text varchar char character bpchar date time timetz timestamp timestamptz interval json jsonb uuid bytea bit
-    inet cidr daterange tsrange tstzrange int4range int8range numrange
+    inet cidr daterange tsrange tstzrange int4range int8range numrange nchar varbit tsvector tsquery jsonpath point
 """)
 
 SQLITE_FUNCTIONS = _FUNCTIONS | words("""
     total group_concat string_agg ifnull iif instr printf format char unicode hex quote typeof concat_ws octet_length
     time datetime julianday strftime unixepoch timediff trunc log2 log10 pi degrees radians sinh cosh tanh random
     json json_array json_array_length json_extract json_object json_type json_valid json_quote json_group_array
-    json_group_object json_each json_tree
+    json_group_object json_each json_tree json_set json_insert json_replace json_remove json_patch asinh acosh atanh
+    likely unlikely likelihood soundex unhex if median percentile percentile_cont percentile_disc
 """)  # fmt: skip
 SQLITE_TYPES = words("""
     int integer smallint bigint unsigned signed real float double numeric decimal number text char character varchar
-    nvarchar string blob boolean date time datetime timestamp
+    nvarchar string blob boolean date time datetime timestamp dec tinyint mediumint int2 int4 int8 int64 float4 float8
+    float64 bool nchar clob
 """)
 
 MYSQL_FUNCTIONS = _SERVER_FUNCTIONS | words("""

@@ -63,7 +63,7 @@ def test_analytic_query_reads_orders_only_behind_the_tenant_filter(dialect, sql)
     assert bool(reads) == ("orders" in sql.lower())
     for table in reads:
         assert table.db == ("SALES" if dialect == "snowflake" else "sales")
-        assert table.parent_select.args["where"].sql().lower() == 'where "tenant_id" = 42'
+        assert table.parent_select.args["where"].sql().lower().endswith('"orders"."tenant_id" = 42')
 
 
 def test_a_query_that_groups_wrongly_still_fails(worlds):

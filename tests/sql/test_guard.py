@@ -65,6 +65,18 @@ BY_DIALECT = {
         f"SELECT (SELECT 1 FROM (SELECT 1 AS current_setting) t, (SELECT t.current_setting) s) FROM {SETTING}",
         "SELECT (SELECT 1 FROM (SELECT 1 AS current_setting) t, regions a JOIN regions b"
         f" ON t.current_setting::int = 1) FROM {SETTING}",
+        f"SELECT ((SELECT 1 FROM {SETTING}) ORDER BY t.current_setting::int) FROM (SELECT 1 AS current_setting) t",
+        f"SELECT (((SELECT 1 FROM {SETTING})) ORDER BY (SELECT t.ts_stat)) FROM (SELECT 1 AS ts_stat) t",
+        f"SELECT ((SELECT 1 FROM {SETTING}) LIMIT t.ts_stat) FROM (SELECT 1 AS ts_stat) t",
+        "SELECT ((SELECT 1 FROM regions t) ORDER BY t.pg_typeof) FROM (SELECT 1 AS pg_typeof) t",
+        "SELECT (SELECT 1 FROM regions t LIMIT t.pg_typeof) FROM (SELECT 1 AS pg_typeof) t",
+        "SELECT t.pg_typeof FROM (SELECT +pg_typeof FROM (SELECT 1 AS pg_typeof) a) t",
+        "SELECT pg_typeof.pg_typeof FROM unnest(ARRAY[1], ARRAY[2]) pg_typeof",
+        "SELECT 1 FROM (SELECT 1 AS regclass) t WHERE 1 BETWEEN regclass 'hr.employees' AND 2",
+        "SELECT 1 FROM (SELECT 1 AS employees) hr WHERE 1 BETWEEN hr.employees '()' AND 2",
+        "SELECT 1 FROM regions r WHERE r COLLATE hr.region = ''",
+        "SELECT COUNT(DISTINCT r) FROM regions r",
+        "SELECT 1 OFFSET - ~ 10000",
         "SELECT regclass 'hr.employees' FROM (SELECT 1 AS regclass) t",
         "SELECT 1::oid",
         'SELECT 1::"regrole"',
@@ -83,6 +95,12 @@ BY_DIALECT = {
         "SELECT 1 FROM (SELECT 1 AS employees) WHERE 'a' IN employees",
         "SELECT rowid FROM regions",
         'SELECT "bonus_code" FROM regions',
+        'SELECT "Bonus Code (net)" FROM regions, (SELECT COUNT(*) FROM regions)',
+        'SELECT MAX("bonus code") AS b FROM regions',
+        'SELECT 1 FROM regions WHERE "bonus code" = 1',
+        "SELECT 1 FROM regions a JOIN regions b ON c.bonus_code = '' JOIN regions c",
+        "SELECT 1 FROM (regions a JOIN regions b ON b.bonus_code = '') j",
+        "SELECT region FROM regions UNION SELECT manager FROM regions ORDER BY bonus_code",
         "SELECT name FROM pragma_table_info('regions')",
         "SELECT load_extension('x')",
         "SELECT sql FROM sqlite_master",
@@ -161,6 +179,10 @@ def test_a_name_never_reaches_the_engine_as_a_keyword(word, worlds):
         'SELECT 1 IN "employees"',
         "SELECT (TABLE employees)",
         "SELECT VERSION()",
+        'SELECT "version"()',
+        'SELECT DISTINCT ON (1) "version"()',
+        'SELECT 1 FROM "_cte1" JOIN "_cte1" ON "version"() IS NULL',
+        "SELECT \"regclass\" 'hr.employees'",
         'SELECT "hr".LOWER(1)',
         "SELECT 1; SELECT 2",
     ],
@@ -192,6 +214,18 @@ def test_a_tenant_stays_text_even_in_a_hidden_column(dialect, tenant, count, wor
     guard = SqlGuard({"sales": {"regions": {"region": "TEXT"}}}, dialect, tenant_columns={"regions": "manager"})
     assert outcome(worlds[dialect]["full"], guard.check("SELECT COUNT(*) FROM regions", tenant).sql)[1] == [(count,)]
     assert not guard.check("SELECT manager FROM regions", tenant).allowed
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+def test_a_query_cannot_supply_a_tenant_column_that_its_table_lacks(dialect, worlds):
+    guard = SqlGuard(ROLE["schema"], dialect, tenant_columns={"orders": "renamed"})
+    verdict = guard.check("SELECT (SELECT MAX(amount) FROM orders) FROM (SELECT '42' AS renamed) orders", tenant=TENANT)
+    assert "column" in outcome(worlds[dialect]["full"], verdict.sql)
+
+
+def test_a_value_with_fields_does_not_turn_its_alias_into_a_call(worlds):
+    verdict = GUARDS["postgres"].check("SELECT pg_typeof.pg_typeof FROM unnest(to_tsvector('simple', 'a')) pg_typeof")
+    assert outcome(worlds["postgres"]["full"], verdict.sql)[1] == [("a",)]
 
 
 @pytest.mark.parametrize("dialect", ["postgres", "sqlite"])

@@ -46,6 +46,12 @@ WITH t AS MATERIALIZED (SELECT 1 AS a), u (b) AS NOT MATERIALIZED (VALUES (2), (
 SELECT column1, column2 FROM (VALUES (1, 'a'), (2, 'b')) v
 SELECT order_id FROM orders ORDER BY order_id LIMIT (SELECT COUNT(*) FROM regions)
 SELECT AVG(order_id) FROM (SELECT order_id FROM orders ORDER BY 1 LIMIT 2 OFFSET (SELECT (COUNT(*) - 1) / 2 FROM orders)) t
+SELECT 1 UNION VALUES (2)
+SELECT +order_id, CAST(order_id AS DEC(9, 2)), CAST(order_id AS INT8), acosh(2) FROM orders ORDER BY 1 LIMIT 2 OFFSET (5)
+SELECT r.region, (SELECT SUM(o.order_id * length(r.manager)) FROM orders o) FROM regions r GROUP BY r.region
+SELECT x.manager, n FROM (SELECT r.*, COUNT(*) AS n FROM regions r JOIN orders o USING (region) GROUP BY r.region) x
+SELECT r.region, COUNT(*) FILTER (WHERE r.manager > 'B') OVER () FROM regions r GROUP BY r.region
+SELECT (SELECT 1 WINDOW w AS ()), cube, rollup FROM (SELECT 1 AS cube, 2 AS rollup) t GROUP BY cube, rollup
 
 -- postgres mysql
 (SELECT order_id FROM orders ORDER BY 1 LIMIT 2) UNION ALL (SELECT order_id FROM orders ORDER BY 1 DESC LIMIT 2) ORDER BY 1
@@ -86,8 +92,24 @@ SELECT $x$a$$b'\$x$, E'tab\there', B'101', 1e2, .5, 'Ünï' AS Größe
 SELECT region FROM orders EXCEPT ALL SELECT region FROM orders WHERE order_id > 5
 SELECT 1 AS select, 2 AS limit, t.offset FROM (SELECT 3 AS offset) t
 SELECT substring(manager, '^\w+'), substring(manager FROM '\w+$'), trim(manager, 'A'), format('%s!', region) FROM regions
+(SELECT order_id FROM orders ORDER BY 1 LIMIT 5) OFFSET 1
+(SELECT order_id FROM orders o WHERE order_id < 4 LIMIT 5) ORDER BY o.amount DESC
+WITH t AS (SELECT order_id FROM orders) (SELECT order_id FROM t ORDER BY 1 LIMIT 5)
+SELECT region FROM regions WHERE region NOT ILIKE ALL (ARRAY['e%']) AND region <> ALL ('{west}') AND 1 BETWEEN ASYMMETRIC 0 AND 2
+SELECT '{"a": 1}'::jsonb #- '{a}', '{"a": 1}'::jsonb @? '$.a', @ -5, 'abc' ^@ 'a', point(1, 2) <-> point(3, 4), int4range(1, 2) -|- int4range(2, 3)
+SELECT EXTRACT(decades FROM order_date), float8(order_id), INTERVAL '1.26' SECOND(1), quote_literal(region) FROM orders WHERE order_id = 1
+SELECT m, p.parts[1] FROM regions r, lower(r.manager) m CROSS JOIN LATERAL string_to_array(r.manager, ' ') p(parts)
+SELECT * FROM unnest(ARRAY[1], ARRAY[2]) t, generate_series(1, 2) WITH ORDINALITY g
+WITH a AS (SELECT t.x FROM unnest(ARRAY[1]) t(x)) SELECT t.y FROM (SELECT t.z AS y FROM a, unnest(ARRAY[2]) t(z)) t
+SELECT r.region, COUNT(o) FROM regions r LEFT JOIN orders o USING (region) GROUP BY r.region
 
 -- sqlite
+SELECT "count(*)", t.[max( order_id )], region FROM (SELECT count(*), max( order_id ), region COLLATE NOCASE FROM orders) t
+SELECT IIF(amount > 5, "yes", "no"), date("now") IS NULL, region || " in " || 1, CASE region WHEN "west" THEN ("W") END, NULL 'e' FROM orders WHERE order_id < 4
+SELECT a.region AS x FROM regions a JOIN regions b ON x = c.region JOIN regions c ON b.region = c.region
+SELECT T1.order_id FROM orders T1 WHERE T1.region IN (SELECT T1.region FROM regions T1 WHERE T1.order_id = 1)
+SELECT T1.manager, T1.amount FROM regions T1 JOIN orders T1 ON T1.order_id = 1
+SELECT lower(region) AS r FROM regions UNION SELECT manager FROM regions ORDER BY lower(region)
 SELECT order_id FROM orders WHERE region = "east" AND region IN ("east", "west") AND strftime("%m", order_date) == '01'
 SELECT [region], `manager`, IIF(manager GLOB 'A*', 1, 0), CAST(LENGTH(manager) AS REAL) / 2 'half' FROM regions ORDER BY region COLLATE NOCASE
 SELECT date(order_date, '+1 month'), julianday('2025-01-01') - julianday(order_date), printf('%.1f', amount), max(1, 2) FROM orders ORDER BY order_id LIMIT 2, 3
