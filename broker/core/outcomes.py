@@ -40,9 +40,11 @@ def find(chain: Chain, call_id: str) -> Call:
 def report(chain: Chain, call_id: str, run: int, outcome: Report) -> None:
     """From the gate that was given leave."""
     call = find(chain, call_id)
+    state = _STATES[outcome.how]
+    if run < call.run and state != "done":  # a retry that the next run has overtaken; this one is known to have failed
+        return
     if call.grant != chain.grant.id or call.run != run:
         raise Refusal(Reason.NOT_FOUND, "this grant was not given that run of the call")
-    state = _STATES[outcome.how]
     if call.state == state or call.state == "done":
         return
     if call.state == "failed" and state != "done":

@@ -98,6 +98,7 @@ def logging_to_standard_error(settings: Telemetry) -> Iterator[None]:
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
     level, root = logging.getLevelNamesMapping()[settings.log_level.upper()], logging.getLogger()
     lines = _Lines(as_json, quotes_errors=level == logging.DEBUG)
+    lines.addFilter(_is_news)
     root.addHandler(lines)
     root.setLevel(max(level, logging.WARNING))  # below that, libraries log whole requests
     logging.getLogger("broker").setLevel(level)
@@ -107,6 +108,11 @@ def logging_to_standard_error(settings: Telemetry) -> Iterator[None]:
     finally:
         root.removeHandler(lines)
         lines.finish()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC reports it as an error, with a stack, when a caller goes away just as its answer is being sent."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
 
 
 class _Lines(logging.Handler):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import shutil
 import sys
 import tempfile
@@ -21,6 +22,7 @@ parser.add_argument("--clients", type=int, default=48)
 parser.add_argument("--seconds", type=float, default=1800, help="when clients and faults stop, whatever they reached")
 options = vars(parser.parse_args())
 
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or a child would read our connections between its fork and its exec
 logging.getLogger("broker.gate").setLevel(logging.ERROR)  # it warns of each report that gets no answer
 folder, began = Path(tempfile.mkdtemp(prefix="broker-faults-")), time.monotonic()
 with Cluster(folder, options.pop("store")) as cluster:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -251,11 +252,10 @@ def test_a_client_that_lost_the_first_reply_retries_safely(hub):
 class KeepsCopies(InProcess):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.copies = []
+        self.copies = defaultdict(list)
 
     def call(self, method, request, seconds):
-        if method == "Broker.Admit":
-            self.copies.append(copy.deepcopy(request))
+        self.copies[method].append(copy.deepcopy(request))
         return super().call(method, request, seconds)
 
 
@@ -266,11 +266,23 @@ def test_a_copy_of_a_request_that_arrives_after_its_run_failed_is_not_charged(hu
     for _ in range(2):
         with pytest.raises(ToolFailed):
             Agent(transport).accept(gate.grant).call(*call, raising(ToolFailed()))
-    for late in list(transport.copies):
+    for late in list(transport.copies["Broker.Admit"]):
         with pytest.raises(Refusal, match="id_reused"):
             transport.call("Broker.Admit", late, 60)
     assert gate.status().remaining.tool_calls == 28
     assert gate.call(*call, echo) == call[1]
+
+
+def test_a_report_that_is_retried_after_the_next_run_began_changes_nothing(hub, gate):
+    transport = KeepsCopies(hub.engine, "tickets")
+    with pytest.raises(ToolFailed):
+        Agent(transport).accept(gate.grant).call(*REFUND, raising(ToolFailed()))
+    make_unknown(gate)
+    before = hub.records(gate.trace_id)
+    transport.call("Broker.Report", transport.copies["Broker.Report"][0], 60)
+    assert hub.records(gate.trace_id) == before
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run)
 
 
 def test_the_record_is_durable_before_the_tool_runs(hub, gate):

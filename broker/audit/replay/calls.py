@@ -46,6 +46,7 @@ def _with_arguments(run: Run, tool: Tool, current_labels: list[str]) -> tuple[Pr
 
 def report(run: Run) -> None:
     facts = run.facts
+    require(facts["run"] == outcomes.find(run.chain, facts["call"]).run, "it is not of the call's latest run")
     outcomes.report(run.chain, facts["call"], facts["run"], outcomes.Report(facts["outcome"]))
     if run.ledger.entries or run.ledger.need(Call, facts["call"]).state != "unknown":
         run.agree("tool", "outcome", "run")
