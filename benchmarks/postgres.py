@@ -6,7 +6,7 @@ with one broker on SQLite among them, and each figure is the median of the round
 the cores, so with fewer than four, a second broker cannot add throughput.
 
 `ceiling_per_second`: the same decision with no transport. That is the part which brokers do one at a time.
-`flood`: one tenant keeps more requests in flight than its share of the queue, while another sends one at a time.
+`flood`: one tenant keeps 3,000 requests in flight, while another process sends one at a time for another tenant.
 `resident_mib`: the broker that served the load, after each round.
 """
 

@@ -100,7 +100,6 @@ class Store:
     async def _drain(self) -> None:
         may_guess = True
         while self._queue:
-            await self._queue.take_in_backlog(MAX_BATCH)
             batch: list[Queued] = []
             try:
                 await self._transact(batch, may_guess)

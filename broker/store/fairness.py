@@ -1,6 +1,5 @@
 """A bounded queue in which each tenant waits in a line of its own, and the lines are served in turn."""
 
-import asyncio
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterator
@@ -14,23 +13,19 @@ T = TypeVar("T")
 SMALL_BYTES = 16 * 1024  # for such requests, the length of the queue is bound enough
 _FREE = nullcontext()
 LONG_LINE, PATIENCE_SECONDS = 256, 2.0
-LOOK_SECONDS = 0.1
-QUIET_ROUNDS = 64  # of the event loop. An idle one takes microseconds, so an ordinary flow of requests has such gaps.
 
 
 class FairQueue(Generic[T]):
     def __init__(self) -> None:
         self._lines: OrderedDict[str, deque[tuple[float, T]]] = OrderedDict()
         self._returned: deque[T] = deque()
-        self._waiting = self._offers = 0
-        self._next_look = 0.0
+        self._waiting = 0
 
     def __len__(self) -> int:
         return self._waiting + len(self._returned)
 
     def offer(self, tenant: str, item: T, capacity: int) -> bool:
         """A line may be as long as the room that is left. So one gets half at most, and a newcomer finds a place."""
-        self._offers += 1
         line, now = self._lines.get(tenant), time.monotonic()
         if len(line or ()) >= capacity - self._waiting:
             return False
@@ -41,21 +36,6 @@ class FairQueue(Generic[T]):
         line.append((now, item))
         self._waiting += 1
         return True
-
-    async def take_in_backlog(self, batch: int) -> None:
-        """Call before each batch. Returns at once, unless requests are arriving without a pause.
-
-        When the CPU is short, requests pile up in sockets and inside gRPC, in one line for all tenants. Taking in more
-        than a batch serves moves that pile here, where it is served fairly and what is too much is refused.
-        """
-        if self._waiting < batch // 2 and (self._waiting < 2 or time.monotonic() < self._next_look):
-            return
-        enough, quiet = self._offers + 2 * batch, 0
-        while quiet < QUIET_ROUNDS and self._offers < enough:
-            before = self._offers
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if self._offers == before else 0
-        self._next_look = time.monotonic() + LOOK_SECONDS
 
     def take(self) -> T:
         if self._returned:

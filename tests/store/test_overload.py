@@ -1,6 +1,5 @@
 """What bounds a broker: its queue, its room for large requests, its caches and the sweeps."""
 
-import asyncio
 import gc
 import json
 import ssl
@@ -84,24 +83,6 @@ def test_a_long_line_that_moves_slowly_takes_no_more(monkeypatch):
     assert all(queue.offer("noisy", number, 4096) for number in range(300))
     monkeypatch.setattr(fairness, "PATIENCE_SECONDS", -1)
     assert [queue.offer(tenant, 0, 4096) for tenant in ("noisy", "quiet", "quiet")] == [False, True, True]
-
-
-@pytest.mark.parametrize(("gap", "taken_in"), [(2, True), (200, False)], ids=["backlog", "ordinary flow"])
-async def test_a_backlog_in_the_transport_is_moved_to_the_fair_queue(gap, taken_in):
-    queue = FairQueue()
-
-    async def transport():  # like gRPC, it hands over one request in a few rounds of the loop
-        for tenant in ["noisy"] * 300 + ["quiet"]:
-            for _ in range(gap):
-                await asyncio.sleep(0)
-            queue.offer(tenant, tenant, 4096)
-
-    for _ in range(2):
-        queue.offer("noisy", "noisy", 4096)
-    arriving = asyncio.create_task(transport())
-    await queue.take_in_backlog(256)
-    arriving.cancel()
-    assert [queue.take(), queue.take()] == ["noisy", "quiet" if taken_in else "noisy"]
 
 
 def test_room_is_given_back_and_a_newcomer_finds_some():
