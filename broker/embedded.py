@@ -143,7 +143,8 @@ class Hub(Generic[A, P]):
         """Run a broker in this process. `state` is created if need be, and other processes may share it."""
         from broker.workspace import Workspace
 
-        return cls(Engine(Workspace.ensure(Path(state)), Path(policy).absolute()))
+        path = Path(policy).absolute()
+        return cls(Engine(Workspace.ensure(Path(state), path), path))
 
     def agent(self, name: str) -> A:
         definition = self.engine.service.policy.agents.get(name)

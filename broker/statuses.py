@@ -49,6 +49,13 @@ _CODES = {
 }
 _CODE_OF = {reason: code for code, reasons in _CODES.items() for reason in reasons}
 _WITHOUT_DETAILS = {_Code.RESOURCE_EXHAUSTED: Reason.OVERLOADED, _Code.UNIMPLEMENTED: Reason.INVALID_REQUEST}
+# gRPC gives every failure to connect one code, so its wording is all that tells them apart.
+_ADVICE = {
+    "Connection refused": "is `broker serve` running at that address?",
+    "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted: is the CA file that broker's tls/ca.pem?",
+    "ALPN": "that port does not speak gRPC: use `listen.mtls` with a certificate, or `listen.tokens` with a token",
+    "Misformatted domain name": "write its address as host:port",
+}
 _METADATA = ("hint", "cause", "approval_id", "call_id", "stopped_run")
 
 
@@ -73,7 +80,9 @@ def from_error(error: grpc.RpcError) -> Refusal:
     except DecodeError:
         pass
     reason = _WITHOUT_DETAILS.get(error.code(), Reason.UNAVAILABLE)
-    return Refusal(reason, f"no answer from the broker ({error.code().name}): {error.details()}")
+    said = error.details() or ""
+    advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in said), "")
+    return Refusal(reason, f"no answer from the broker{advice} ({error.code().name}): {said}")
 
 
 def _shortened(text: str) -> str:

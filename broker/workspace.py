@@ -66,12 +66,16 @@ class Workspace:
         return cls(path.parent, load_yaml(path, Config))
 
     @classmethod
-    def ensure(cls, folder: Path | str) -> Self:
-        """Open a folder that may not exist yet. Keys follow on first use, and no policy is written."""
+    def ensure(cls, folder: Path | str, policy: Path | None = None) -> Self:
+        """Open a folder that may not exist yet. Keys follow on first use.
+
+        A new one names `policy` where it lies, so that commands find the file which the embedded broker reads.
+        """
         path = _absolute(folder) / CONFIG_FILE
         if not path.exists():
+            config = Config(policy=_named_from(path.parent, policy)) if policy else Config()
             _claim(path.parent)
-            private_files.read_or_create(path, lambda: commented_yaml(Config()).encode())
+            private_files.read_or_create(path, lambda: commented_yaml(config).encode())
         return cls.open(folder)
 
     def path(self, setting: str) -> Path:
@@ -176,6 +180,16 @@ def _absolute(folder: Path | str) -> Path:
     if path.exists() and not path.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
     return path
+
+
+def _named_from(folder: Path, policy: Path) -> str:
+    """Relative if it can be, so that a project may move. The file must load, or a mistyped name would be kept."""
+    from broker.policy import load_policy
+
+    load_policy(policy)
+    with suppress(ValueError):  # on another drive
+        return os.path.relpath(policy.parent.resolve() / policy.name, folder.resolve())
+    return str(policy)
 
 
 def _claim(folder: Path) -> None:

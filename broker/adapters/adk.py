@@ -5,28 +5,31 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
-from google.adk.agents.callback_context import CallbackContext
-from google.adk.agents.invocation_context import InvocationContext
-from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
-from google.adk.events import Event
-from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
-from google.adk.models.llm_request import LlmRequest
-from google.adk.models.llm_response import LlmResponse
-from google.adk.plugins import BasePlugin
-from google.adk.runners import Runner
-from google.adk.tools.agent_tool import AgentTool
-from google.adk.tools.base_tool import BaseTool
-from google.adk.tools.base_toolset import BaseToolset
-from google.adk.tools.example_tool import ExampleTool
-from google.adk.tools.exit_loop_tool import exit_loop
-from google.adk.tools.function_tool import FunctionTool
-from google.adk.tools.set_model_response_tool import SetModelResponseTool
-from google.adk.tools.tool_context import ToolContext
-from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
-from google.adk.workflow import BaseNode, _llm_agent_wrapper
-from google.adk.workflow._errors import NodeInterruptedError
-from google.genai import types
+from broker.extras import needing
+
+with needing("adk", "genai_prices"):
+    from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+    from google.adk.agents.callback_context import CallbackContext
+    from google.adk.agents.invocation_context import InvocationContext
+    from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
+    from google.adk.events import Event
+    from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
+    from google.adk.models.llm_request import LlmRequest
+    from google.adk.models.llm_response import LlmResponse
+    from google.adk.plugins import BasePlugin
+    from google.adk.runners import Runner
+    from google.adk.tools.agent_tool import AgentTool
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.base_toolset import BaseToolset
+    from google.adk.tools.example_tool import ExampleTool
+    from google.adk.tools.exit_loop_tool import exit_loop
+    from google.adk.tools.function_tool import FunctionTool
+    from google.adk.tools.set_model_response_tool import SetModelResponseTool
+    from google.adk.tools.tool_context import ToolContext
+    from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
+    from google.adk.workflow import BaseNode, _llm_agent_wrapper
+    from google.adk.workflow._errors import NodeInterruptedError
+    from google.genai import types
 
 from broker.adapters import adk_remote
 from broker.adapters.adk_transcript import Transcript, saved_in_session

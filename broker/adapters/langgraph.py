@@ -13,17 +13,20 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
-from langchain_core.outputs import LLMResult
-from langchain_core.tools import BaseTool
-from langchain_core.tracers.context import register_configure_hook
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from langgraph.errors import GraphInterrupt
-from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
-from langgraph.pregel import Pregel
-from langgraph.types import Command, interrupt
+from broker.extras import needing
+
+with needing("langgraph", "genai_prices"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langchain_core.messages import ToolMessage
+    from langchain_core.outputs import LLMResult
+    from langchain_core.tools import BaseTool
+    from langchain_core.tracers.context import register_configure_hook
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.errors import GraphInterrupt
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+    from langgraph.pregel import Pregel
+    from langgraph.types import Command, interrupt
 
 from broker.adapters.lines import Line, current_line, line_if_any
 from broker.adapters.outlines import (

@@ -9,26 +9,29 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from agents import (
-    Agent,
-    AgentHooks,
-    FunctionTool,
-    Handoff,
-    ModelBehaviorError,
-    ModelResponse,
-    RunContextWrapper,
-    Tool,
-    ToolErrorFormatterArgs,
-    ToolSearchTool,
-    handoff,
-)
-from agents import agent_tool_state as nested
-from agents.models import get_default_model
-from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
-from agents.sandbox import SandboxAgent
-from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
-from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
+from broker.extras import needing
+
+with needing("openai", "genai_prices"):
+    from agents import (
+        Agent,
+        AgentHooks,
+        FunctionTool,
+        Handoff,
+        ModelBehaviorError,
+        ModelResponse,
+        RunContextWrapper,
+        Tool,
+        ToolErrorFormatterArgs,
+        ToolSearchTool,
+        handoff,
+    )
+    from agents import agent_tool_state as nested
+    from agents.models import get_default_model
+    from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+    from agents.sandbox import SandboxAgent
+    from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+    from agents.tool_context import ToolContext
+    from agents.util._approvals import evaluate_function_tool_approval
 
 from broker.adapters.lines import line_if_any
 from broker.adapters.outlines import (

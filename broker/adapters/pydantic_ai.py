@@ -7,25 +7,28 @@ import json
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
-import pydantic_ai
-from pydantic import TypeAdapter, ValidationError
-from pydantic_ai import (
-    Agent,
-    AgentRunResult,
-    DeferredToolRequests,
-    DeferredToolResults,
-    FunctionToolset,
-    ModelMessagesTypeAdapter,
-    ModelResponse,
-    RunContext,
-    ToolCallPart,
-    ToolDefinition,
-    UserPromptNode,
-)
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.models import ModelRequestContext
-from pydantic_ai.output import OutputContext
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from broker.extras import needing
+
+with needing("pydantic-ai", "genai_prices"):
+    import pydantic_ai
+    from pydantic import TypeAdapter, ValidationError
+    from pydantic_ai import (
+        Agent,
+        AgentRunResult,
+        DeferredToolRequests,
+        DeferredToolResults,
+        FunctionToolset,
+        ModelMessagesTypeAdapter,
+        ModelResponse,
+        RunContext,
+        ToolCallPart,
+        ToolDefinition,
+        UserPromptNode,
+    )
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.output import OutputContext
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from broker.adapters.outlines import Outline, hosted_by_settings, members, mentioned, policy_name, ungated_in
 from broker.adapters.seats import Seat, ToolCall, for_model, parse_arguments, require_gated, seat_of, settle

@@ -12,9 +12,12 @@ import typer
 
 from broker.audit.events import Filter
 from broker.core.reasons import Reason
+from broker.core.records import Kind
 from broker.errors import InputError
 from broker.files import parse_duration, unknown
 
+# "No record matches" would tell an auditor who used these words that nothing had happened.
+_ALSO_CALLED = {"allowed": "authorized", "authorised": "authorized", "denied": "refused", "blocked": "refused"}
 _WHEN = "A date or time, UTC unless it says otherwise, or an age such as 2h."
 
 
@@ -35,6 +38,9 @@ def _filter(
     reason, kind, outcome, trace = (each.strip().lower() for each in (reason, kind, outcome, trace))
     if reason and reason not in list(Reason):
         raise InputError(unknown("reason", reason, [each.value for each in Reason]))
+    if kind and kind not in list(Kind):
+        raise InputError(unknown("kind", kind, [each.value for each in Kind]))
+    outcome = _ALSO_CALLED.get(outcome, outcome)
     return Filter(tenant, user, agent, tool, kind, outcome, reason, cause, by, trace, _time(since), _time(until))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from broker.cli.output import JsonOption, command_group, print_json, print_table
-from broker.cli.session import plain, with_admin
+from broker.cli.session import after_policy_edits, plain, with_admin
 from broker.gate.blocking import Admin
 from broker.text import moment, visible
 from broker.v1 import registry_pb2 as pb
@@ -18,6 +18,7 @@ Agent = Annotated[str, typer.Argument(help="A remote agent's name in the policy.
 
 
 @app.command()
+@after_policy_edits
 @with_admin
 def add(admin: Admin, agent: Agent, as_json: JsonOption = False) -> None:
     """Fetch and verify an agent's card, and show it for review. It gets no traffic until it is approved."""
@@ -25,6 +26,7 @@ def add(admin: Admin, agent: Agent, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+@after_policy_edits
 @with_admin
 def diff(admin: Admin, agent: Agent, as_json: JsonOption = False) -> None:
     """Show, field by field, how the card served now differs from the approved one. Exits 1 if approval is needed."""

@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+from typing import Any
 
 from broker.errors import InputError
 
@@ -34,39 +35,60 @@ def usage() -> str:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     return (
         "Usage: broker COMMAND [OPTIONS]\n\nA trust broker for multi-agent systems.\n\n"
-        f"Commands:\n{commands}\n\nEach takes --help and --json. `broker --version` prints the version."
+        f"Commands:\n{commands}\n\nEach takes --help and --json. `broker --version` prints the version.\n"
+        "Exit status: 0 if done, 1 if refused or a check failed, 2 if a file or an option needs fixing."
     )
 
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
+    if name == "help":
+        name, *arguments = [*arguments, "--help"]
     if name in ("--help", "-h"):
         print(usage())
     elif name == "--version":
         from importlib.metadata import version
 
-        print(version("a2a-trust-broker"))
-    elif name in COMMANDS:
+        number = version("a2a-trust-broker")
+        print(f'{{"version": "{number}"}}' if "--json" in arguments else number)
+    else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a redirect on Windows cannot take every character
             sys.stdout.reconfigure(errors="backslashreplace")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own chatter would bury our messages
         sys.exit(run(name, arguments))
-    else:
-        print(f"error: no command {name!r}\n\n{usage()}", file=sys.stderr)
-        sys.exit(2)
 
 
 def run(name: str, arguments: list[str]) -> int:
+    import typer
+
     from broker.cli.output import report_error
     from broker.core.reasons import Refusal
 
-    as_json = "--json" in arguments
+    as_json = "--json" in (name, *arguments)
     try:
-        importlib.import_module(f"broker.cli.{name}").app(arguments, prog_name=f"broker {name}")
+        if name not in COMMANDS:
+            raise InputError(_no_command(name))
+        app = importlib.import_module(f"broker.cli.{name}").app
+        return int(app(arguments, prog_name=f"broker {name}", standalone_mode=False) or 0)
     except Refusal as refusal:
         report_error(str(refusal), as_json, reason=refusal.reason)
         return 1
-    except (InputError, OSError) as error:
+    except InputError as error:
         report_error(str(error), as_json)
-        return 2
-    return 0
+    except OSError as error:
+        report_error(f"{error.filename}: {error.strerror}" if error.filename else str(error), as_json)
+    except Exception as error:
+        if not isinstance(error, typer.BadParameter.__bases__):  # UsageError, which not every Typer exports
+            raise
+        misuse: Any = error
+        command = misuse.ctx.command_path if misuse.ctx else f"broker {name}"
+        report_error(f"{misuse.format_message()}\nSee `{command} --help`.", as_json)
+    return 2
+
+
+def _no_command(name: str) -> str:
+    from broker.files import unknown
+
+    if name.startswith("-"):
+        return f"{name} goes after a command, and `broker --help` lists those"
+    return unknown("command", name, COMMANDS)

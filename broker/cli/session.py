@@ -18,6 +18,7 @@ from broker.core.principals import Person
 from broker.embedded import Engine, InProcess
 from broker.errors import InputError
 from broker.gate.blocking import Admin
+from broker.gate.credentials import bare_token, is_jwt
 from broker.gate.values import from_json
 
 ANSWER_SECONDS = 60.0
@@ -35,10 +36,13 @@ def session(
 ) -> Iterator[Admin]:
     if (name or roles) and (token or server or not name):
         raise InputError("--as and --role go together, and stand in for a token in a working folder only")
+    token = bare_token(token)
+    if token and not is_jwt(token):
+        raise InputError('--token takes the token itself and nothing else, as in --token "$(cat FILE)"')
     if server:
         if not token:
             raise InputError("--server needs --token; `broker token person` issues one")
-        with Admin.connect(server, token.strip(), ca=ca, timeout=ANSWER_SECONDS) as admin:
+        with Admin.connect(server, token, ca=ca, timeout=ANSWER_SECONDS) as admin:
             yield admin
         return
 
@@ -46,9 +50,7 @@ def session(
 
     with closing(Engine(Workspace.open(folder), None)) as engine:
         if token:
-            person = asyncio.run_coroutine_threadsafe(
-                engine.service.authenticator.person(token.strip()), engine.loop
-            ).result()
+            person = asyncio.run_coroutine_threadsafe(engine.service.authenticator.person(token), engine.loop).result()
         elif name:  # whoever holds the folder could issue this token anyway
             person = Person(name, tuple(sorted(roles or ())), in_tenant)
         else:
@@ -69,6 +71,21 @@ def with_admin(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def after_policy_edits(command: Callable[..., None]) -> Callable[..., None]:
+    """For a `with_admin` command that follows an edit of the policy, when no broker may be running to load it."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        from broker.workspace import Workspace
+
+        if not options["server"]:
+            with closing(Engine(Workspace.open(options["folder"]), None)) as engine:
+                asyncio.run_coroutine_threadsafe(engine.service.catch_up(), engine.loop).result()
+        command(**options)
+
     return run
 
 

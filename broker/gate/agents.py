@@ -6,6 +6,7 @@ from typing import Any
 from broker.core.reasons import Reason
 from broker.gate import values
 from broker.gate.clients import AgentClient
+from broker.gate.credentials import bare_token
 from broker.gate.gates import Gate
 from broker.gate.holding import Holding, new_id
 from broker.gate.values import sendable
@@ -41,7 +42,7 @@ class Agent(AgentClient):
         """
         message = pb.StartTaskRequest(
             id=sendable(id or new_id(), "id"),
-            user_token=sendable(user or "", "the user's token", Reason.INVALID_USER).strip(),
+            user_token=bare_token(sendable(user or "", "the user's token", Reason.INVALID_USER)),
             request=sendable(request, "request"),
             conversation=sendable("" if conversation is None else conversation, "conversation"),
             labels=values.names(labels, "labels"),

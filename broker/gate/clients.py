@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from broker.errors import InputError
-from broker.gate.credentials import Credentials
+from broker.gate.credentials import Credentials, bare_token
 from broker.gate.link import ANSWER_SECONDS, Link, Transport
 
 Addresses = str | Sequence[str]
@@ -70,7 +70,7 @@ class PersonClient(Client):
         from broker.gate.channel import Channel
 
         trust = Credentials(ca=None if ca is None else os.fspath(ca))
-        return cls(Channel(_listed(address), trust, lambda: token, tls), timeout)
+        return cls(Channel(_listed(address), trust, lambda: bare_token(token), tls), timeout)
 
 
 def _listed(address: Addresses) -> Sequence[str]:

@@ -14,6 +14,15 @@ from broker.watch import Stamp, stamp
 RECHECK_SECONDS = 1.0
 
 
+def bare_token(text: str) -> str:
+    """Without what reading it from a file adds: a line end, or a byte-order mark."""
+    return text.removeprefix("\ufeff").strip()
+
+
+def is_jwt(token: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII))
+
+
 class Credentials:
     """A certificate with its key, or a token, each given as a file; and the CA by which to know the broker.
 
@@ -92,6 +101,6 @@ class Credentials:
         latest = stamp(self.token_path)
         if self.token_path and latest != self._token_stamp:
             token = self.token_path.read_text("utf-8-sig", errors="replace").strip()
-            if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII):
+            if not is_jwt(token):
                 raise InputError(f"{self.token_path} should hold one JWT, as UTF-8 text, and nothing else")
             self._token, self._token_stamp = token, latest

@@ -1,5 +1,7 @@
 """The policy in force lives in the store, so every process that shares a store decides by the same one."""
 
+from pathlib import Path
+
 from broker.core.authority import Authority, StoredPolicy
 from broker.core.ledger import Ledger, Row
 from broker.core.policy import Policy
@@ -11,6 +13,8 @@ from broker.policy import policy_from_document
 class InForce(Row, kw_only=True):
     kind = "policy-in-force:"
     digest: str
+    source: str = ""
+    """The file that it was last read from."""
 
 
 class Policies:
@@ -33,13 +37,18 @@ class Policies:
             self._authority = Authority(policy_from_document(document.encode()))
         return self._authority
 
-    def install(self, ledger: Ledger, policy: Policy) -> None:
+    def install(self, ledger: Ledger, policy: Policy, source: str = "") -> None:
         in_force = ledger.get(InForce, "")
+        if in_force is None or (in_force.digest, in_force.source) != (policy.digest, source):
+            ledger.put(InForce(id="", digest=policy.digest, source=source))
         if in_force is None or in_force.digest != policy.digest:
             ledger.put(StoredPolicy(id=policy.digest, document=policy.document.decode()))
-            ledger.put(InForce(id="", digest=policy.digest))
             ledger.record_system(Kind.POLICY_LOADED, {"policy": policy.digest})
         self._authority = Authority(policy)
+
+
+def source_of(file: Path | None) -> str:
+    return str(file.resolve()) if file else ""
 
 
 def _no_policy() -> Refusal:

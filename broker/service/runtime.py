@@ -27,7 +27,7 @@ from broker.policy import load_policy
 from broker.service import audit_erasure
 from broker.service.audit_sealer import SEAL_SECONDS, Sealer
 from broker.service.leadership import Leadership
-from broker.service.policies import Policies
+from broker.service.policies import InForce, Policies, source_of
 from broker.service.upkeep import KeyRecorder
 from broker.store import Store, open_backend
 from broker.store.fairness import FairRoom
@@ -78,7 +78,7 @@ class Service:
         service = cls(workspace, store or Store(open_backend(workspace.store_url)))
         try:
             if policy and policy_path:
-                await service.install(policy)
+                await service.install(policy, policy_path)
                 service.spawn(service._follow_policy(policy_path, loaded))
                 await service._share_upkeep()
                 service.every(TICK_SECONDS, service.run_errands)
@@ -101,8 +101,19 @@ class Service:
     def ready(self) -> bool:
         return self.store.healthy and not self.draining
 
-    async def install(self, policy: Policy) -> None:
-        await self.store.run(lambda ledger: self.policies.install(ledger, policy))
+    async def install(self, policy: Policy, file: Path | None = None) -> None:
+        source = source_of(file)
+        await self.store.run(lambda ledger: self.policies.install(ledger, policy, source))
+
+    async def catch_up(self) -> None:
+        """Load an edit of the policy file, as a running broker would, if the policy in force came from that file.
+
+        Not on a database server: there the same path may be another machine's stale copy.
+        """
+        path = self.workspace.policy_path
+        source = await self.store.run(lambda ledger: ledger.need(InForce, "").source)
+        if "://" not in self.workspace.store_url and source == source_of(path):
+            await self.install(load_policy(path), path)
 
     def decide(self, decision: Callable[[Ledger, Authority], T], tenant: str = "") -> Awaitable[T]:
         """Each tenant waits in a line of its own. The line without a name is for people and the broker's own work."""
@@ -248,7 +259,8 @@ class Service:
         except Refusal:
             if not self.store.healthy:
                 raise
-            await self.install(load_policy(self.workspace.policy_path))  # the broker has never run here
+            path = self.workspace.policy_path
+            await self.install(load_policy(path), path)  # the broker has never run here
 
     async def _follow_policy(self, path: Path, loaded: object) -> None:
         seen = loaded
@@ -258,7 +270,7 @@ class Service:
             if seen == loaded or seen != before:  # unchanged, or perhaps still being written
                 continue
             try:
-                await self.install(await asyncio.to_thread(load_policy, path))
+                await self.install(await asyncio.to_thread(load_policy, path), path)
                 log.info("loaded the policy %s", self.policy.digest)
             except (InputError, OSError) as error:
                 log.error("the policy in force stays: %s", error)

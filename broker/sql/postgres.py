@@ -5,9 +5,12 @@ from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from typing import Any, Self, cast
 
-import psycopg
-from psycopg import sql as composed
-from psycopg.types.string import TextLoader
+from broker.extras import needing
+
+with needing("postgres"):
+    import psycopg
+    from psycopg import sql as composed
+    from psycopg.types.string import TextLoader
 
 from broker.errors import InputError
 from broker.sql.catalog import Tenant

@@ -1,6 +1,7 @@
 """Durable state. Decisions that arrive together share one transaction and one disk sync."""
 
 from broker.errors import InputError
+from broker.extras import needing
 from broker.store.backend import Backend
 from broker.store.batching import Store
 from broker.store.sqlite import Sqlite
@@ -15,8 +16,6 @@ def open_backend(url: str) -> Backend:
         return Sqlite(url)
     if scheme.lower() not in ("postgresql", "postgres"):
         raise InputError(f"a store is a file's path or a postgresql:// URL, not {scheme}://")
-    try:
+    with needing("postgres"):
         from broker.store.postgres import Postgres
-    except ModuleNotFoundError as error:
-        raise InputError(f"a PostgreSQL store needs {error.name}: install the broker's `postgres` extra") from None
     return Postgres(f"postgresql://{rest}")
