@@ -11,11 +11,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from broker.cli import main
+from broker.config import Config
+from broker.files import Document
+from tests.support.commands import COMMANDS
 from tests.support.fleet import ANY_PORT, cli
+from tests.support.vendor import Vendor
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md"), *ROOT.glob("deploy/*.md")])
-SELF_CONTAINED = ["docs/python.md", "docs/approvals.md"]
+SELF_CONTAINED = ["docs/python.md", "docs/approvals.md", "docs/sanitizer.md", "docs/sql.md"]
 
 
 def blocks(page, language):
@@ -32,7 +37,8 @@ def run(program, folder):
     done = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", program, re.MULTILINE)
-    assert done.stdout.splitlines()[: len(promised)] == promised != []
+    assert promised or "assert " in program
+    assert done.stdout.splitlines()[: len(promised)] == promised
     return done.stdout.splitlines()
 
 
@@ -63,6 +69,59 @@ def test_the_readme(tmp_path):
             run(connected.replace("7443", port), tmp_path)
         finally:
             server.terminate()
+
+
+def test_adding_a_vendor(tmp_path):
+    page = "docs/vendors.md"
+    with Vendor() as vendor:
+        policy = blocks(page, "yaml")[0].replace("https://travel.vendor.example", vendor.url)
+        (tmp_path / "policy.yaml").write_text(policy.replace("# allow_loopback", "allow_loopback"))
+        said = ""
+        for line in blocks(page, "sh")[0].splitlines():
+            words = [said.split()[-1] if word == "HASH" else word for word in shlex.split(line, comments=True)]
+            said = cli(*words[1:], cwd=tmp_path).stdout
+        command, env = [sys.executable, "-c", blocks(page, "python")[0]], os.environ | {"TRAVEL_TOKEN": "secret"}
+        assert "did Find a flight to Lisbon" in subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+
+
+def test_each_page_with_code_has_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    pages = [page.relative_to(ROOT).as_posix() for page in PAGES if blocks(page, "python")]
+    assert [page for page in pages if f'"{page}"' not in tests] == []
+
+
+def test_commands_and_flags_exist():
+    faults, seen = [], 0
+    for page in PAGES:
+        code = "".join(blocks(page, "sh")).replace("\\\n", " ") + code_spans(page.read_text())
+        for line in re.findall(r"^broker ([a-z][^\n#|]*)", code, re.MULTILINE):
+            words, seen = line.partition(" -- ")[0].split(), seen + 1
+            command = COMMANDS.get(words[0]) or COMMANDS.get(" ".join(words[:2]))
+            if command is None:
+                known = len(words) == 1 and words[0] in main.COMMANDS
+            else:
+                flags = {"--help", *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
+                known = flags >= set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(words)))
+            if not known:
+                faults.append(f"{page.name}: broker {line}")
+    assert faults == []
+    assert seen > 100
+
+
+def code_spans(text):
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    return "".join(" ".join(span.split()) + "\n" for span in re.findall(r"`([^`]+)`", prose))
+
+
+def test_settings_are_valid():
+    checked = 0
+    for page in PAGES:
+        for block in blocks(page, "yaml"):
+            settings = yaml.safe_load(block)
+            if isinstance(settings, dict) and settings.keys() <= Config.model_fields.keys():
+                Document(page.name, settings).validate(Config)
+                checked += 1
+    assert checked > 4
 
 
 def anchors(page):
