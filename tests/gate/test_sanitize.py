@@ -72,6 +72,10 @@ def leaks(text):
         '```html\n<script>go()</script><img src="a.png" onload="go()">\n```\n`<b style="x">` and `f[i](std::move(x))`',
         "> - quoted `<i id=a onclick=b>`\n>   and more `<style>`\n\n    <input value=1> // a comment\n",
         '{"urls": ["https://docs.acme.example","https://a.cdn.example"], "bucket": "s3://logs/a", "n": [[1], [2]]}',
+        "if a<b then c=1, and for (i=0; i<n; i++) x=1",
+        '[ERROR]: KeyError: 7\n[INFO]: C:\\temp\nx[0]: 12:30 and f[0]("a:b")',
+        "https://docs.acme.example's index, or https://docs.acme.example\u2014ask ann@acme.example",
+        "```\nrun(); //see a.b\nhalf = (a)//b.c  # R&amp;D\n```",
         "[12:00]: started\nC:\\Users\\ann, src/main.py and README.md",
     ],
 )
@@ -96,6 +100,12 @@ def test_harmless_text_is_returned_exactly(text):
         ('<p style="background:url(//evil.example)" id=a>Hi <img src=//evil.example>', '<p id="a">Hi [image removed]'),
         ("a<style>@import '//evil.example';</style>b", "ab"),
         ('<item sku="3">', '< item sku="3">'),
+        (
+            "```\n![a](//evil.example) <img src='//evil.example'>",
+            "```\n![a]([//]evil.example) <img src='[//]evil.example'>",
+        ),
+        ("`![a](&#47;/evil.example)`", "`![a]([&]#47;/evil.example)`"),
+        ("<b>a</b> `https\\://evil.example/?a&b`", "<b>a</b> `https\\://evil.example/?a[&]b`"),
         ("Run `curl https://other.example/x`", "Run `curl https[:]//other.example/x`"),
         ("```\nget('http://other.example')\n```", "```\nget('http[:]//other.example')\n```"),
     ],
@@ -129,6 +139,7 @@ HOSTILE = [
     f"`a`https:{HIDDEN}",
     "https://docs.acme.example/?next=https://evil.example",
     f"<img src=https://a.cdn.example/a srcset='{HIDDEN} 2x'>",
+    f"<div>a<img src={HIDDEN} \n\n*b*",
     f"<div>\n<img/src={HIDDEN}>",
     f"<div>\n<img alt='>' src={HIDDEN}>",
     f"<div>\n`<img src={HIDDEN}>`",
@@ -159,6 +170,12 @@ def test_nothing_hostile_survives_rendering(text):
 @pytest.mark.parametrize("joint", [")", '"', "\u3002", "\\", "%2e", "&period;", "_", ","])
 def test_an_allowed_name_that_begins_a_longer_one(joint):
     assert "docs.acme" not in sanitize(f"https://docs.acme.example{joint}x.evil.example/", ALLOWED)
+
+
+@pytest.mark.parametrize("joint", ['">', ">", "<", "\u00a0", "\u2028", "'s", ">" + "x" * 2000], ids=range(7))
+@pytest.mark.parametrize("at", ["@", "&#64;", "&commat;"])
+def test_an_allowed_name_that_a_renderer_would_take_for_a_user(joint, at):
+    assert "docs.acme" not in sanitize(f"https://docs.acme.example{joint}{at}evil.example/", ALLOWED)
 
 
 @pytest.mark.parametrize(

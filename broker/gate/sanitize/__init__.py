@@ -44,7 +44,7 @@ def _clean_once(text: str, hosts: Hosts) -> str | None:
         if reading is None:
             return None
         prose = outside(reading.code, len(text))
-        edits = [*reading.edits, *tag_edits(text, prose, hosts)]
+        edits = [*reading.edits, *tag_edits(text, prose, hosts, has_html=bool(reading.html))]
         edits += hosts.bare_url_edits(text, reading.code)
         if edits := edits or hosts.near_link_edits(text, prose):
             return apply(text, edits)

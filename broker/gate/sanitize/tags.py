@@ -17,13 +17,15 @@ _AUTOLINK = re.compile(r"<(https://[^\s<>]++)>")
 _CLOSERS = {name: re.compile(f"</{name}\\s*+>|\\Z", re.IGNORECASE) for name in ("script", "style")}
 
 
-def tag_edits(text: str, prose: list[Span], hosts: Hosts) -> list[Edit]:
+def tag_edits(text: str, prose: list[Span], hosts: Hosts, has_html: bool = True) -> list[Edit]:
     edits: list[Edit] = []
     done, stop, closers = 0, -1, dict(_CLOSERS)
+    # Without HTML, a renderer escapes what no `>` closes, such as the comparison in `i<n; x=1`.
+    unclosed = len(text) if has_html else text.rfind(">")
     for start, end in prose:
         for opener in _OPENER.finditer(text, start, end):
             at, name = opener.start(), opener[1].lower()
-            if at < done:
+            if at < done or (at > unclosed and text[at - 1 : at].isalnum()):
                 continue
             broken = at, at + 1, "< "  # no parser takes this for a tag, and every character is still there to read
             if name in _CLOSERS:

@@ -13,7 +13,7 @@ LINK_REMOVED = "[link removed]"
 IMAGE_REMOVED = "[image removed]"
 
 # A path on the page's own host, under any decoding: nothing that could become a scheme or a second slash.
-_RELATIVE = re.compile(r"/(?![\x00-\x20/\\&])|[^\x00-\x20:/\\&<>?#\]]{1,256}+(?:[/?#\]]|[ \n\r]|\Z)|[?#)]|\Z")
+_RELATIVE = re.compile(r'/(?![\x00-\x20/\\&])|[^\x00-\x20:/\\&<>?#\]]{1,256}+(?:[/?#\]]|[ \n\r]|\Z)|[?#)0-9"*{]|\Z')
 _BARE = re.compile(
     r"(?:https?|ftps?|wss?)(?P<colon>:)(?=[/\\]++[^\s/\\]|[\w-]{1,63}+\.\w)"
     r"|(?<![^\W_])(?<![@/.-])www\.(?=\w)"
@@ -24,10 +24,16 @@ _BARE = re.compile(
 _HOST = re.compile(r"(?:https://)?+([a-z0-9_.-]{1,253}(?<=[a-z0-9])(?::[0-9]{1,5})?)", re.IGNORECASE | re.ASCII)
 # After the host: a path, closing punctuation, or the next Markdown or JSON item. Else it may be part of a longer host.
 _HOST_ENDS = re.compile(
-    r"""(?:[.,;:!*_~)\]}'"`|\u201d\u2019\u00bb\u2026]{0,16}+|(?:\]\(|"[,:])[\w"():,]{0,64}+)(?:[\s/?#<>]|\Z)"""
+    r"""(?:(?:['\u2019]s|\u2014[A-Za-z]++)?[.,;:!*_~)\]}'"`|\u201d\u2019\u00bb\u2026]{0,16}+"""
+    r"""|(?:\]\(|"[,:])[\w"():,]{0,64}+)(?:[\s/?#<>]|\Z)"""
 )
+# A renderer reads on to a plain space. Before an @, in any spelling, the allowed name would be a user's name.
+_NO_USER = re.compile(r"(?:[^ \t\r\n/?#@&]|&(?!#|commat)){0,1000}+(?:[ \t\r\n/?#]|\Z)")
+_BEFORE_TARGET = re.compile(r"""(?:[(=<"']|\]:)\s*+\Z""")
+_LOG_LINE = re.compile(r"\]: ++(?:\w++:\s|[A-Z]:\\\w)")  # [ERROR]: KeyError: 7, or a Windows path
 _REST = re.compile(r"""(?:[^\s<>"`()\[\]]|\([^\s<>"`()]{0,256}+\)|\[[^\s<>"`\[\]]{0,256}+\])*+""")
 _ESCAPED_WORD = re.compile(r"(?<![^\s<>`])(?=[^\s<>`]*?(?:&#?\w{1,32};|\\[:/.]))[^\s<>`]++")
+_ENTITY_START = re.compile(r"&(?=#?\w)")
 _DESTINATION = re.compile(r"\][(:](?=[\s>]*+<?+())")
 
 
@@ -54,6 +60,8 @@ class Hosts:
             if in_code(match.start()):
                 if match["colon"]:
                     edits.append((*match.span("colon"), "[:]"))
+                elif match[0] == "//" and _BEFORE_TARGET.search(text, max(match.start() - 16, 0), match.start()):
+                    edits.append((*match.span(), "[//]"))  # not every renderer agrees on what is code
             elif match.start() >= done:
                 rest = _REST.match(text, match.end())
                 done = match.end() + len(rest[0].rstrip(".,;:!?*_~'") if rest else "")
@@ -63,8 +71,9 @@ class Hosts:
                 decoded = html.unescape(
                     re.sub(r"\\([:/.])", r"\1", re.sub(r"(?<=&#)0+|(?<=[0-9]{9})[0-9]+", "", word[0]))
                 )
-                if not in_code(word.start()) and self._count(decoded) > self._count(word[0]):
-                    edits.append((*word.span(), LINK_REMOVED))
+                if self._count(decoded) > self._count(word[0]):
+                    readable = _ENTITY_START.sub("[&]", word[0]) if in_code(word.start()) else LINK_REMOVED
+                    edits += [(*word.span(), readable)] if readable != word[0] else []
         return edits
 
     def near_link_edits(self, text: str, prose: list[Span]) -> list[Edit]:
@@ -73,7 +82,8 @@ class Hosts:
             (match.start(), match.start() + 1, "]\\")
             for start, end in prose
             for match in _DESTINATION.finditer(text, start, end)
-            if not _RELATIVE.match(text, match.start(1)) and not self._starts_allowed(text, match.start(1))
+            if not (_RELATIVE.match(text, match.start(1)) or _LOG_LINE.match(text, match.start()))
+            and not self._starts_allowed(text, match.start(1))
         ]
 
     def _foreign(self, text: str) -> Iterator[re.Match[str]]:
@@ -84,5 +94,7 @@ class Hosts:
 
     def _starts_allowed(self, text: str, position: int) -> bool:
         match = _HOST.match(text, position)
-        host = url_host(f"https://{match[1]}") if match and _HOST_ENDS.match(text, match.end()) else None
+        if not (match and _HOST_ENDS.match(text, match.end()) and _NO_USER.match(text, match.end())):
+            return False
+        host = url_host(f"https://{match[1]}")
         return host is not None and host_matches(host, self._allowed)
