@@ -71,6 +71,8 @@ def keep_output_names(tokens: list[Token], sql: str, dialect: Dialect) -> None:
 
 
 def _name_item(item: list[Token], sql: str, dialect: Dialect) -> None:
+    if not item:
+        raise Rejected("syntax error: a select list is empty, or has a comma too many")
     bare = [token for token in item if token.out and token.word not in ("(", ")")]
     if item[0].depth and dialect.name == "sqlite" and len(bare) > 2 and bare[-2].out == "COLLATE":
         del bare[-2:]  # a subquery's column keeps its name

@@ -94,6 +94,7 @@ BY_DIALECT = {
         "SELECT 1 WHERE 'a' IN employees",
         "SELECT 1 FROM (SELECT 1 AS employees) WHERE 'a' IN employees",
         "SELECT rowid FROM regions",
+        "SELECT region, FROM regions",
         'SELECT "bonus_code" FROM regions',
         'SELECT "Bonus Code (net)" FROM regions, (SELECT COUNT(*) FROM regions)',
         'SELECT MAX("bonus code") AS b FROM regions',
