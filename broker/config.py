@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from broker.audit.settings import AuditSettings
 from broker.console.settings import Console
 from broker.core.addresses import is_loopback
+from broker.errors import InputError
 from broker.files import FileModel
 from broker.identity.settings import Issuers
 from broker.policy.remote import EgressModel, Url
@@ -119,12 +120,21 @@ class Webhook(EgressModel):
         return self
 
 
+def file_or_url(store: str) -> str:
+    """Taken for a file's name, a mistyped database would give each broker a store, and so budgets, of its own."""
+    if re.match(r"\s*(\w+\s*=|\$|postgres(ql)?(:(?!//)|//))", store, re.IGNORECASE):
+        raise InputError("name a database as postgresql://user@host/database; variables and key=value are not read")
+    return store
+
+
 class Config(FileModel):
     trust_domain: Annotated[str, AfterValidator(_trust_domain)] = Field(
         default="broker.local", description="Agents are spiffe://<trust domain>/agent/<name>."
     )
     policy: str = Field(default="policy.yaml", min_length=1, description="Paths in this file start from its folder.")
-    store: str = Field(default="broker.db", min_length=1, description="An SQLite file, or a postgresql:// URL.")
+    store: Annotated[str, AfterValidator(file_or_url)] = Field(
+        default="broker.db", min_length=1, description="An SQLite file, or a postgresql:// URL."
+    )
     listen: Listen = Field(default=Listen(), description="Each is host:port, or null for off. Port 0 picks a free one.")
     public: Public = Field(
         default=Public(), description="The addresses that the broker publishes, if a proxy stands in front of it."

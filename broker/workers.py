@@ -88,7 +88,10 @@ class _Process:
         while self._process:
             log.error("a worker ended with status %s, and is being replaced", await self._process.wait())
             await asyncio.sleep(RESTART_PAUSE_SECONDS)
-            await self.start()
+            try:
+                await self.start()
+            except OSError as error:  # such as the lack of memory that ended it
+                log.error("cannot start a worker: %s", error)
 
     async def stop(self) -> None:
         if self._process and self._process.stdin:

@@ -11,12 +11,15 @@ import yaml
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_done
 from broker.cli.session import login
+from broker.config import file_or_url
 from broker.errors import InputError
 from broker.identity import private_files
 from broker.service import transfers
 from broker.workspace import CONFIG_FILE, Workspace
 
 app = command_group("Back up, restore and move the store.")
+
+AFTER_A_RESTORE = "Whatever was disabled, revoked or erased after the backup must be so again, before brokers start."
 
 
 @app.command()
@@ -40,11 +43,8 @@ def restore(
 ) -> None:
     """Fill the empty store that broker.yaml names from a backup. Tasks that were open in it are ended."""
     records, ended = transfers.restore(Workspace.open(folder), source, f"local:{login()}")
-    message = (
-        f"Restored {records:,} records, verified, and ended {ended:,} open tasks. "
-        "Whatever was disabled or revoked after the backup must be so again, before brokers start."
-    )
-    print_done(message, as_json, records=records, tasks_ended=ended)
+    message = f"Restored {records:,} records, verified, and ended {ended:,} open tasks. {AFTER_A_RESTORE}"
+    print_done(message, as_json, records=records, tasks_ended=ended, next=AFTER_A_RESTORE)
 
 
 @app.command()
@@ -54,7 +54,7 @@ def move(
     as_json: JsonOption = False,
 ) -> None:
     """Move the store with its log and its open tasks, and put the new one in broker.yaml. Then restart the brokers."""
-    workspace = Workspace.open(folder)
+    workspace, to = Workspace.open(folder), file_or_url(to)
     target = to.strip() if "://" in to else str(Path(to).absolute())
     if target == workspace.store_url:
         raise InputError("the store is there already")

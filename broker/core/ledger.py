@@ -148,4 +148,4 @@ class Ledger:
 
     def _remember(self, key: str, row_type: type[Row], data: bytes | None) -> None:
         self._rows[key] = None if data is None else _decoder(row_type).decode(data)
-        self._cache.weight += RowCache.ENTRY_BYTES + len(data or b"")
+        self._cache.weight += RowCache.ENTRY_BYTES + len(key) + len(data or b"")

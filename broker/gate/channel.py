@@ -23,11 +23,14 @@ OPTIONS = [
     # Find a restarted broker at once. gRPC's own back-off grows to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 300),
+    # Or a new channel could be given the old one's dead connection.
+    ("grpc.use_local_subchannel_pool", 1),
 ]
+_SERVING = b"\x08\x01"  # a HealthCheckResponse with that status
 
 
 class Channel:
-    """With several addresses, a request that gets no answer moves the channel on to the next."""
+    """A request that gets no answer moves the channel on: to the next address, or else to a new connection."""
 
     def __init__(
         self, addresses: Sequence[str], credentials: Credentials, token: Callable[[], str | None], tls: bool
@@ -49,7 +52,7 @@ class Channel:
     def call(self, method: str, request: Message, seconds: float) -> Any:
         stub, payload, channel = self._prepare(method, request)
         try:
-            return stub(payload, seconds, self._metadata())
+            return self._checked(stub(payload, seconds, self._metadata()), channel)
         except (grpc.RpcError, ValueError) as error:
             raise self._refusal(error, channel) from None
 
@@ -70,7 +73,7 @@ class Channel:
             except asyncio.CancelledError:
                 call.cancel()
                 raise
-            return call.result()
+            return self._checked(call.result(), channel)
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
             raise self._refusal(error, channel) from None
 
@@ -113,12 +116,23 @@ class Channel:
         if not isinstance(error, grpc.RpcError):
             return Refusal(Reason.UNAVAILABLE, f"the request could not be sent: {error}")
         refusal = statuses.from_error(error)
-        if refusal.reason is Reason.UNAVAILABLE and self.spares:
-            with self._lock:
-                if self._current[0] is channel and not self._closed:
-                    self._addresses.append(self._addresses.pop(0))
-                    self._connect()
+        # gRPC keeps a connection whose other end has vanished until TCP gives up, which takes a quarter of an hour.
+        if refusal.reason is Reason.UNAVAILABLE and (self.spares or error.code() is grpc.StatusCode.DEADLINE_EXCEEDED):
+            self._move_on(channel)
         return refusal
+
+    def _checked(self, answer: Any, channel: grpc.Channel) -> Any:
+        """Only a ping is answered in bytes. A broker that has lost its store still answers it."""
+        if isinstance(answer, bytes) and answer != _SERVING:
+            self._move_on(channel)
+            raise Refusal(Reason.UNAVAILABLE, "the broker is stopping, or cannot write to its store")
+        return answer
+
+    def _move_on(self, channel: grpc.Channel) -> None:
+        with self._lock:
+            if self._current[0] is channel and not self._closed:
+                self._addresses.append(self._addresses.pop(0))
+                self._connect()
 
 
 def _split(addresses: str) -> list[str]:

@@ -17,8 +17,10 @@ from broker.errors import InputError
 from broker.service.audit_sealer import public_keys
 from broker.service.policies import Policies
 from broker.service.runtime import TIMERS_AT_ONCE
+from broker.service.sessions import Session
 from broker.store import Backend, Store, copying, open_backend
 from broker.store.backend import StoreError
+from broker.store.batching import Moved
 from broker.store.log import Log
 from broker.workspace import Workspace
 
@@ -37,6 +39,8 @@ def _outage_is_a_refusal() -> Iterator[None]:
 def backup(workspace: Workspace, folder: Path) -> int:
     """Returns the number of records."""
     with closing(_existing(workspace.store_url)) as source:
+        if (mark := copying.moved(source)) and mark.done:
+            raise InputError(f"{source.name} is out of use, since {mark.advice}")
         return _copy(workspace, source, str(folder.absolute() / BACKUP_FILE))
 
 
@@ -45,13 +49,12 @@ def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int
     """Returns the numbers of records, and of tasks that were ended.
 
     What an open task did after the backup is forgotten: its spending, its side effects, the approvals that it used.
-    So none may go on. They are ended in a scratch copy, and the store is never seen with them open.
+    So none may go on. Nor may a console session, which may have been signed out. They are ended in a scratch copy,
+    and the store is never seen with them open.
     """
-    if not (folder / BACKUP_FILE).is_file():
-        raise InputError(f"{folder} is not a backup: it holds no {BACKUP_FILE}")
     with TemporaryDirectory(prefix=".restore-", dir=workspace.folder) as scratch:
-        url = copying.copy_files(folder / BACKUP_FILE, Path(scratch))
-        ended = asyncio.run(_end_open_tasks(url, operator))
+        url = copying.copy_backup(folder / BACKUP_FILE, Path(scratch))
+        ended = asyncio.run(_end_what_was_open(url, operator))
         with closing(open_backend(url)) as source:
             return _copy(workspace, source, workspace.store_url), ended
 
@@ -60,12 +63,23 @@ def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int
 def move(workspace: Workspace, target: str) -> int:
     """Returns the number of records. Open tasks go on, since nothing is lost."""
     with closing(_existing(workspace.store_url)) as source:
-        copying.mark_moved(source, copying.require_empty(target))  # a wrong target should cost no outage
+        earlier, begun = copying.moved(source), Moved(id="", to=copying.name_of(target))
+        if earlier and earlier != begun:  # a second copy would let each budget be spent twice
+            raise InputError(f"{source.name} is out of use, since {earlier.advice}")
         try:
-            return _copy(workspace, source, target)
-        except (Refusal, InputError):  # after any other failure the copy may exist, and only one may be used
-            copying.mark_moved(source, None)
+            copying.require_empty(target)  # first, so that a wrong target costs no outage
+        except InputError:
+            if earlier:
+                raise InputError(f"an earlier move has filled {begun.to}: set `store` in broker.yaml to it") from None
             raise
+        copying.mark_moved(source, earlier, begun)
+        try:
+            records = _copy(workspace, source, target)
+        except Refusal:  # the log does not verify. After any other failure the copy may exist, so the mark stays.
+            copying.mark_moved(source, begun, None)
+            raise
+        copying.mark_moved(source, begun, Moved(id="", to=begun.to, done=True))
+        return records
 
 
 def _existing(url: str) -> Backend:
@@ -90,7 +104,7 @@ def _copy(workspace: Workspace, source: Backend, target: str) -> int:
     return records
 
 
-async def _end_open_tasks(url: str, operator: str) -> int:
+async def _end_what_was_open(url: str, operator: str) -> int:
     def end_some(ledger: Ledger) -> int:
         timers = ledger.scan(Timer, limit=TIMERS_AT_ONCE)
         for timer in timers:
@@ -99,9 +113,14 @@ async def _end_open_tasks(url: str, operator: str) -> int:
             root.cancel_wake()
         return len(timers)
 
+    def sign_out(ledger: Ledger) -> None:
+        for session in ledger.scan(Session):
+            ledger.delete(Session, session.id)
+
     store, policies, total = Store(open_backend(url)), Policies(), 0
     try:
         await store.run(lambda ledger: ledger.record_system(Kind.STORE_RESTORED, {"by": operator}))
+        await store.run(sign_out)
         while ended := await store.run(end_some):
             total += ended
     finally:

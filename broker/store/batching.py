@@ -30,6 +30,13 @@ class Moved(Row, kw_only=True):
 
     kind = "moved:"
     to: str
+    done: bool = False  # until then, the copy may or may not exist
+
+    @property
+    def advice(self) -> str:
+        if self.done:
+            return f"it was moved to {self.to}: set `store` in broker.yaml, and restart the brokers"
+        return f"a move to {self.to} is under way, or was cut short: let it finish, or run the same command again"
 
 
 class Queued(NamedTuple):
@@ -138,7 +145,7 @@ class Store:
         """Move decisions from the queue to `batch`, and run them."""
         results: list[Any] = []
         if moved := ledger.get(Moved, ""):
-            raise StoreError(f"it was moved to {moved.to}: set `store` in broker.yaml, and restart the broker")
+            raise StoreError(moved.advice)
         self._steady.set(ledger, ledger.now)
         stop_at = time.monotonic() + MAX_BATCH_SECONDS
         while self._queue and len(batch) < MAX_BATCH and time.monotonic() < stop_at:

@@ -13,7 +13,7 @@ import msgspec
 from broker.errors import InputError
 from broker.identity import private_files
 from broker.store import open_backend, sqlite_log
-from broker.store.backend import Backend
+from broker.store.backend import Backend, StoreError
 from broker.store.batching import Moved
 from broker.store.log import Log
 
@@ -36,11 +36,19 @@ def copy(source: Backend, target: str, check: Callable[[Log], None]) -> None:
         asyncio.run(empty.log(lambda new: asyncio.run(source.log(lambda old: fill(old, new)))))
 
 
-def require_empty(target: str) -> str:
-    """Returns its name for messages, which holds no password."""
+def name_of(target: str) -> str:
+    """For messages: it holds no password."""
     if "://" not in target:
-        _require_absent(Path(target))
         return target
+    with closing(open_backend(target)) as backend:
+        return backend.name
+
+
+def require_empty(target: str) -> None:
+    if "://" not in target:
+        with private_files.locked(Path(target).parent):  # which also shows that it can be written
+            _require_absent(Path(target))
+        return
 
     def try_out(log: Log) -> None:
         with log.sql.filling():
@@ -48,26 +56,38 @@ def require_empty(target: str) -> str:
 
     with closing(open_backend(target)) as backend:
         asyncio.run(backend.log(try_out))
-        return backend.name
 
 
-def copy_files(path: Path, folder: Path) -> str:
-    """Of an SQLite store that nothing is using. Opening the store itself could migrate it."""
+def copy_backup(path: Path, folder: Path) -> str:
+    """Opening the backup itself could migrate it. An empty file would open as a new store, or as one never sealed."""
     for name in (str(path), sqlite_log.index_path(str(path))):
+        if not os.path.isfile(name) or not os.path.getsize(name):
+            raise InputError(f"{path.parent} is not a whole backup: {Path(name).name} is missing or empty")
         for each in (Path(name), Path(name + "-wal")):
             if each.exists():
                 shutil.copyfile(each, folder / each.name)
     return str(folder / path.name)
 
 
-def mark_moved(backend: Backend, to: str | None) -> None:
-    """From now on no broker decides anything on this store. None takes that back."""
+def moved(backend: Backend) -> Moved | None:
+    return _decoded(asyncio.run(backend.log(lambda log: log.row(Moved.kind))))
+
+
+def mark_moved(backend: Backend, before: Moved | None, after: Moved | None) -> None:
+    """While there is a mark, no broker decides anything on this store."""
 
     async def write() -> None:
         await backend.begin(may_guess=False)
-        await backend.commit([(Moved.kind, msgspec.json.encode(Moved(id="", to=to)) if to else None)], [], [])
+        if _decoded(await backend.reading(lambda: backend.read(Moved.kind))) != before:
+            await backend.rollback()
+            raise InputError("another command is moving this store")
+        await backend.commit([(Moved.kind, msgspec.json.encode(after) if after else None)], [], [])
 
     asyncio.run(write())
+
+
+def _decoded(row: bytes | None) -> Moved | None:
+    return msgspec.json.decode(row, type=Moved) if row else None
 
 
 @contextmanager
@@ -83,6 +103,9 @@ def _drafted(target: str) -> Iterator[str]:
     try:
         draft = os.path.join(folder, path.name)
         yield draft
+        # Closing folds each write-ahead log into its file. If it cannot, SQLite says nothing and keeps the log.
+        if any(os.path.exists(f"{name}-wal") for name in (draft, sqlite_log.index_path(draft))):
+            raise StoreError(f"{target} could not be written whole: is its disk full?")
         with private_files.locked(path.parent):
             _require_absent(path)
             sqlite_log.remove_index(target)

@@ -24,7 +24,7 @@ class Mirror:
         if self._weight > MAX_BYTES // 2:
             self._old, self._young, self._weight = self._young, {}, 0
         self._young[key] = value
-        self._weight += ENTRY_BYTES + len(value or b"")
+        self._weight += ENTRY_BYTES + len(key) + len(value or b"")
 
     def forget(self, key: str) -> None:
         self._young.pop(key, None)

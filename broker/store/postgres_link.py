@@ -1,6 +1,7 @@
 """Connections to PostgreSQL on which nothing waits without a limit, at either end."""
 
 import asyncio
+import os
 import select
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 10_000,
     "target_session_attrs": "read-write",
 }
+_VARIABLES = {"application_name": "PGAPPNAME", "connect_timeout": "PGCONNECT_TIMEOUT"}
 
 
 def name_of(url: str) -> str:
@@ -41,7 +43,7 @@ def name_of(url: str) -> str:
 
 
 def connect(url: str, *, idle_seconds: float = 0) -> psycopg.Connection[Any]:
-    given = conninfo_to_dict(url)
+    given = {*conninfo_to_dict(url), *(name for name, variable in _VARIABLES.items() if os.environ.get(variable))}
     options: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in given}
     db = psycopg.connect(url, autocommit=True, prepare_threshold=None, client_encoding="UTF8", **options)
     db.execute(

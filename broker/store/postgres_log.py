@@ -60,7 +60,7 @@ class PostgresSql:
         return False
 
     def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
-        self.db.execute("SET LOCAL tcp_user_timeout = 0")  # the reader pauses for as long as its own disk does
+        self._lift_time_limits()
         with self.db.cursor(binary=True) as cursor:
             for row in cursor.stream(f"SELECT * FROM {table} ORDER BY 1".encode()):
                 yield (row[0].decode(), row[1]) if table == "state" else _unescaped(row)
@@ -68,6 +68,7 @@ class PostgresSql:
     @contextmanager
     def filling(self) -> Iterator[None]:
         with self.transaction():
+            self._lift_time_limits()
             self.db.execute("LOCK store, head IN ACCESS EXCLUSIVE MODE")
             if self.db.execute("SELECT 1 FROM records LIMIT 1").fetchone():
                 raise InputError("that database holds a store already, and nothing is overwritten: name an empty one")
@@ -83,6 +84,14 @@ class PostgresSql:
             for row in rows:
                 copy.write_row((row[0].encode(), row[1]) if table == "state" else _escaped(row))
         self.db.execute(f"ANALYZE {table}".encode())
+
+    def _lift_time_limits(self) -> None:
+        """For this transaction: a copy lasts as long as the store is large, and pauses whenever its other end does."""
+        self.db.execute("""
+            SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN (
+                'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'tcp_user_timeout'
+            )
+        """)
 
 
 class Pool:

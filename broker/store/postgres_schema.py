@@ -11,6 +11,7 @@ from broker.store.log import SCHEMA as LOG_SCHEMA
 TURN_LOCK = int.from_bytes(b"A2TBturn")
 _MIGRATION_LOCK = int.from_bytes(b"A2TBform")
 NEWS_KEPT = 1024  # commits. A broker that has missed more empties its cache.
+NEWS_BYTES = 8 * 1024 * 1024  # so does one that has missed more than this: everyone would wait while it caught up
 
 
 # Step N takes a database from format N to N + 1. A released step never changes.
@@ -34,6 +35,10 @@ MIGRATIONS = [
         END IF;
         PERFORM pg_advisory_xact_lock({TURN_LOCK});
         SELECT store.format, store.commits INTO STRICT format, commits FROM broker.store;
+        IF commits - seen BETWEEN 8 AND {NEWS_KEPT} THEN
+            PERFORM FROM broker.news WHERE number > seen HAVING sum(length(changes) + length(rows)) > {NEWS_BYTES};
+            IF FOUND THEN seen := NULL; END IF;
+        END IF;
         IF commits - seen BETWEEN 1 AND {NEWS_KEPT} THEN
             SELECT string_agg(encode(changes, 'hex') || ':' || encode(rows, 'hex'), ' ' ORDER BY number) INTO news
             FROM broker.news WHERE number > seen;

@@ -8,6 +8,7 @@ import os
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from broker.errors import InputError
 from broker.store.log import SCHEMA
 
 INDEX_FORMAT = 1
+LOADED_AT_ONCE = 20_000  # rows. In one transaction, a copy would need its size again for the write-ahead log.
 REWRITTEN_UNASKED_BYTES = 64 * 1024 * 1024  # decisions wait while the file is rewritten, and give up after seconds
 
 
@@ -95,6 +97,8 @@ class SqliteSql:
 
     def load(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
         columns = self._db.execute(f"SELECT * FROM {table} LIMIT 0").description
-        with self.transaction():
-            self._db.execute(f"DELETE FROM {table}")
-            self._db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)
+        insert, rows, count = f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", iter(rows), LOADED_AT_ONCE
+        self._db.execute(f"DELETE FROM {table}")
+        while count == LOADED_AT_ONCE:
+            with self.transaction():
+                count = self._db.executemany(insert, islice(rows, LOADED_AT_ONCE)).rowcount

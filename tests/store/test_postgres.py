@@ -168,3 +168,22 @@ def test_no_message_shows_the_password(rest):
     with pytest.raises(InputError) as caught:
         open_backend(f"PostgreSQL://{rest}")
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_broker_that_has_missed_much_reads_afresh_rather_than_hold_everyone_up(open_store):
+    one, other = open_store(), open_store()
+    await one.run(add_one)
+    for rows, catches_up in ((2, True), (250, False)):
+        for _ in range(10):
+            await other.run(
+                lambda ledger, rows=rows: [ledger.put(Counter(id=str(n), padding="x" * 4000)) for n in range(rows)]
+            )
+        await other.run(add_one)
+        assert await one.run(value_of) == await other.run(value_of)
+        assert ("counter:0" in one.backend._mirror) == catches_up
+
+
+def test_libpqs_variables_count_where_the_url_is_silent(url, monkeypatch):
+    monkeypatch.setenv("PGAPPNAME", "shard-1")
+    with postgres_link.connect(url) as db:
+        assert db.execute("SHOW application_name").fetchone() == ("shard-1",)

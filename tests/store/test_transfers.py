@@ -1,20 +1,31 @@
 """Backup, restore and moving, between every two kinds of store."""
 
+import asyncio
 import json
 import sqlite3
 import stat
+import subprocess
+import sys
 import threading
+import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import yaml
 
 from broker import InputError
 from broker.audit import evidence, notes
+from broker.core.principals import Person
 from broker.core.reasons import Refusal
 from broker.core.records import SYSTEM
-from broker.service import transfers
+from broker.service import sessions, transfers
+from broker.service.sessions import LOCAL_ISSUER
+from broker.store import open_backend, postgres_log, sqlite_log
+from broker.store.backend import StoreError
+from broker.store.sqlite_log import SqliteSql
 from broker.workspace import Workspace
+from tests.store.rows import Counter
 from tests.support.cable import Cable
 from tests.support.fleet import Embedded, cli, echo, must_not_run, policy_with, refused
 from tests.support.postgres import new_store, shared_server
@@ -36,7 +47,8 @@ def finished_task(hub):
 
 
 @pytest.mark.parametrize("into", ["sqlite", "postgres"])
-def test_a_backup_under_load_restores_with_its_open_tasks_ended(url, into, tmp_path):
+def test_a_backup_under_load_restores_with_its_open_tasks_ended(url, into, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_log, "LOADED_AT_ONCE", 7)
     with Embedded(tmp_path, policy_with(limits={"task_rate": "99999/m"}), store=url) as hub:
         done, root, stop = finished_task(hub), hub.start(), threading.Event()
         audit = hub.person("ada", ["admin"], "42").audit
@@ -111,7 +123,7 @@ def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_
             transfers.move(Workspace.open(hub.folder), cable.url(target))
         with refused("unavailable"):
             root.spend()
-        assert transfers.move(Workspace.open(hub.folder), target) > 0
+        assert transfers.move(Workspace.open(hub.folder), cable.url(target)) > 0
     pointed_at(hub, target)
     with Embedded(tmp_path) as hub:
         hub.agent("orchestrator").accept(root.grant).spend()
@@ -124,4 +136,117 @@ def test_the_commands(hub, tmp_path):
     assert (again.returncode, "nothing is overwritten" in again.stderr) == (2, True)
     pointed_at(hub, "restored.db")
     restored = cli("store", "restore", tmp_path / "backup", "--dir", hub.folder, "--json")
-    assert json.loads(restored.stdout) == {"records": json.loads(made.stdout)["records"] + 1, "tasks_ended": 0}
+    said = json.loads(restored.stdout)
+    assert "disabled, revoked or erased" in said.pop("next")
+    assert said == {"records": json.loads(made.stdout)["records"] + 1, "tasks_ended": 0}
+
+
+def test_a_backup_on_a_disk_that_fills_at_the_end_is_no_backup(hub, tmp_path):
+    """SQLite says nothing when it cannot fold its write-ahead log into the file, and the rows stay in that log."""
+
+    def pad(ledger):
+        for number in range(100):
+            ledger.put(Counter(id=str(number), padding="x" * 50_000))
+            ledger.record_system("note", {}, {"said": "x" * 50_000})
+
+    async def write():
+        await hub.engine.service.store.run(pad)
+
+    hub.run(write())
+    limited = f"""
+import resource, sys
+from broker.cli.main import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (8_000_000, 8_000_000))
+sys.argv[1:] = ["store", "backup", {str(tmp_path / "backup")!r}, "--dir", {str(hub.folder)!r}]
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", limited], capture_output=True, text=True, check=False)
+    assert (done.returncode, list((tmp_path / "backup").glob("broker*"))) == (1, []), done.stdout
+    assert "disk" in done.stderr
+
+
+def test_a_store_that_was_moved_is_not_moved_or_backed_up_again(hub, tmp_path):
+    """As from a second broker's folder, or a nightly job's, whose broker.yaml still names it."""
+    root, workspace = hub.start(), Workspace.open(hub.folder)
+    transfers.move(workspace, str(tmp_path / "new.db"))
+    for again in (
+        lambda: transfers.move(workspace, str(tmp_path / "second.db")),
+        lambda: transfers.move(workspace, str(tmp_path / "new.db")),
+        lambda: transfers.backup(workspace, tmp_path / "backup"),
+    ):
+        with pytest.raises(InputError, match=r"was moved to .*new\.db"):
+            again()
+    with refused("unavailable"):
+        root.spend()
+
+
+def test_after_a_move_whose_end_is_unknown_the_old_store_never_resumes(tmp_path, monkeypatch):
+    with Embedded(tmp_path, store="broker.db") as hub, closing(Cable(shared_server())) as cable:
+        root, workspace, target = hub.start(), Workspace.open(hub.folder), cable.url(new_store())
+        copy = transfers._copy
+
+        def copied_unbeknown(*arguments):
+            copy(*arguments)
+            raise StoreError("the answer to the commit was lost")
+
+        with monkeypatch.context() as patch, pytest.raises(Refusal, match="run this again"):
+            patch.setattr(transfers, "_copy", copied_unbeknown)
+            transfers.move(workspace, target)
+        with pytest.raises(InputError, match="set `store`"):
+            transfers.move(workspace, target)
+        with pytest.raises(InputError, match="was cut short"):
+            transfers.move(workspace, str(tmp_path / "second.db"))
+        with refused("unavailable"):
+            root.spend()
+
+
+def test_the_databases_time_limits_do_not_end_a_long_copy(tmp_path, monkeypatch):
+    with Embedded(tmp_path, store=(url := new_store())) as hub:
+        finished_task(hub)
+    monkeypatch.setattr(postgres_log, "IDLE_SECONDS", 0.5)
+    load = SqliteSql.load
+
+    def slowly(sql, table, rows):
+        load(sql, table, rows)
+        time.sleep(0.6 * (table == "records"))
+
+    monkeypatch.setattr(SqliteSql, "load", slowly)
+    assert transfers.backup(Workspace.open(hub.folder), tmp_path / "backup") > 0
+    with closing(open_backend(url + "?options=-cstatement_timeout%3D60s")) as backend:
+
+        def limit_while_copying(log):
+            with log.sql.transaction():
+                list(log.sql.unload("head"))
+                return log.sql.execute("SHOW statement_timeout")
+
+        assert asyncio.run(backend.log(limit_while_copying)) == [("0",)]
+
+
+def test_a_restore_signs_everyone_out(tmp_path):
+    """Or a session that was ended after the backup, perhaps because it was stolen, would work again."""
+    with Embedded(tmp_path, store="broker.db") as hub:
+        service = hub.engine.service
+        person, kid = Person("olga", ("admin",), "ops"), service.workspace.keyring("issuer").current[0]
+        voucher = sessions.Voucher(person, LOCAL_ISSUER, "nonce", hub.clock.now + 60_000, kid)
+        cookie = hub.run(sessions.begin(service, voucher))
+        assert hub.run(sessions.person_of(service, cookie))
+        transfers.backup(Workspace.open(hub.folder), tmp_path / "backup")
+    transfers.restore(pointed_at(hub, "restored.db"), tmp_path / "backup", "olga")
+    with Embedded(tmp_path) as hub:
+        assert hub.run(sessions.person_of(hub.engine.service, cookie)) is None
+
+
+@pytest.mark.parametrize("name", ["broker.db", "broker.db.index"])
+@pytest.mark.parametrize("harm", [lambda path: path.write_bytes(b""), Path.unlink], ids=["emptied", "missing"])
+def test_a_backup_that_is_not_whole_restores_nothing(hub, tmp_path, name, harm):
+    transfers.backup(Workspace.open(hub.folder), tmp_path / "backup")
+    harm(tmp_path / "backup" / name)
+    with pytest.raises(InputError, match="not a whole backup"):
+        transfers.restore(pointed_at(hub, "restored.db"), tmp_path / "backup", "olga")
+
+
+@pytest.mark.parametrize("store", ["host=db password=hunter2", "postgresql:/db/x", "Postgres//db/x", "${DATABASE_URL}"])
+def test_a_mistyped_database_is_not_taken_for_a_file(hub, store):
+    with pytest.raises(InputError, match="store: name a database as postgresql://") as caught:
+        pointed_at(hub, store)
+    assert "hunter2" not in str(caught.value)

@@ -11,6 +11,7 @@ class Cable:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._ends = set()
+        self._abandoned = set()
         self.flowing = threading.Event()
         self.flowing.set()
         self.lose_answer_to = None  # the next request that holds these bytes gets through, and its answer does not
@@ -21,6 +22,10 @@ class Cable:
 
     def cut(self):
         _hang_up(*self._ends)
+
+    def abandon(self):
+        """The connections of the moment stay open and carry nothing more. New ones work."""
+        self._abandoned = set(self._ends)
 
     def close(self):
         _hang_up(self._listener, *self._ends)
@@ -50,7 +55,8 @@ class Cable:
                 if asks and (marker := self.lose_answer_to) and marker in data:
                     self.lose_answer_to = None
                     deaf.set()
-                sink.sendall(data)
+                if sink not in self._abandoned:
+                    sink.sendall(data)
         self.flowing.wait()
         _hang_up(source, sink)
 
