@@ -1,7 +1,9 @@
 """Where the broker may connect. A vendor controls its own DNS, so the rule is applied to addresses, not names."""
 
 import ipaddress
+import socket
 import urllib.request
+from contextlib import suppress
 
 from broker.core.remote import Egress
 
@@ -36,6 +38,15 @@ def check_address(text: str, egress: Egress, *, encrypted: bool) -> None:
         raise Blocked(f"plain HTTP may go only to loopback, not to {text}")
     elif not _is_public(address) and not any(address in ipaddress.ip_network(each) for each in egress.allow_networks):
         raise Blocked(f"{text} is not a public address, and is not in allow_networks")
+
+
+def written_address(host: str) -> str | None:
+    """The address that a host spells out, in any form that a proxy might take, such as 0x7f.1."""
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(host))
+    with suppress(OSError, ValueError):
+        return socket.inet_ntoa(socket.inet_aton(host.removesuffix(".")))
+    return None
 
 
 def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:

@@ -17,7 +17,7 @@ from yarl import URL
 
 from broker.core.remote import Credential, Egress
 from broker.outbound.credentials import Credentials
-from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for
+from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for, written_address
 
 CONNECT_TIMEOUT_S = 10
 # Many servers drop an idle connection after five seconds, and a send that meets that moment cannot be retried.
@@ -75,6 +75,8 @@ class GuardedClient:
         except aiohttp.ClientConnectorError as error:
             cause = error.os_error if isinstance(error.os_error, Blocked) else error
             raise OutboundError(str(cause), sent=False) from None
+        except aiohttp.InvalidURL as error:
+            raise OutboundError(f"not a URL: {error}", sent=False) from None
         except aiohttp.ClientHttpProxyError as error:
             raise OutboundError(f"the proxy answered HTTP {error.status}", sent=False) from None
         except aiohttp.ConnectionTimeoutError:
@@ -94,9 +96,12 @@ class GuardedClient:
     async def addresses(self, host: str, port: int, *, encrypted: bool, proxied: bool) -> list[str]:
         """The allowed addresses of a host, for connections that `_open_socket` does not see."""
         try:
-            resolver = self._resolver or aiohttp.ThreadedResolver()
-            found = [entry["host"] for entry in await resolver.resolve(host, port, socket.AF_UNSPEC)]
-        except OSError as error:
+            if written := written_address(host):  # a machine without IPv6 does not resolve an IPv6 address
+                found = [written]
+            else:
+                resolver = self._resolver or aiohttp.ThreadedResolver()
+                found = [entry["host"] for entry in await resolver.resolve(host, port, socket.AF_UNSPEC)]
+        except (OSError, UnicodeError) as error:
             if proxied:
                 return []  # behind a proxy there is often no outside DNS
             raise OutboundError(f"cannot resolve {host}: {error}", sent=False) from None
@@ -124,6 +129,7 @@ class GuardedClient:
     def _find_route(self, url: str | URL) -> tuple[URL, aiohttp.ClientSession, str | None]:
         try:
             target = URL(url)
+            (target.raw_host or "").encode("idna")  # as the resolver will, which fails on an empty or long label
         except ValueError as error:
             raise OutboundError(f"not a URL: {error}", sent=False) from None
         if not target.raw_host or target.user is not None or target.password is not None:

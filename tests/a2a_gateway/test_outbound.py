@@ -273,6 +273,26 @@ async def test_a_company_proxy_is_used_and_the_target_is_still_checked(client, p
     assert tunnels == [f"vendor.test:{port}"]
 
 
+@pytest.mark.parametrize("host", ["127.0.0.2", "[::ffff:127.0.0.1]", "[0:0:0:0:0:0:0:1]", "2130706433", "0x7f.1"])
+async def test_an_address_is_checked_behind_a_proxy_even_if_no_resolver_takes_it(client, pki, monkeypatch, host):
+    async with serving(hello, pki[2]) as port, company_proxy(monkeypatch, port) as tunnels:
+        with pytest.raises(OutboundError) as error:
+            await client(Egress(ca_file=pki[1]), resolver=NoNames()).fetch(f"https://{host}:{port}/", 100)
+    assert (tunnels, error.value.sent) == ([], False)
+
+
+@pytest.mark.parametrize("host", ["2130706433", "127.1", "0177.0.0.1", "a..b"])
+async def test_an_odd_host_is_refused_as_never_sent(client, host):
+    class LikeTheSystems(ToLoopback):
+        async def resolve(self, host, port=0, family=0):
+            return await super().resolve(host.encode("idna").decode(), port)
+
+    async with serving(hello) as port:
+        with pytest.raises(OutboundError) as error:
+            await client(Egress(), resolver=LikeTheSystems()).fetch(f"https://{host}:{port}/", 100)
+    assert not error.value.sent
+
+
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
 async def test_a_company_ca_bundle_is_trusted(client, pki, monkeypatch, variable):
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
