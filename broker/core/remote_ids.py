@@ -46,9 +46,21 @@ def job_of(caller: Chain, peer: str, task_id: str) -> Chain:
 
 def require_context(caller: Chain, peer: str, context_id: str) -> None:
     """A context that nobody has used is free: clients may name their own."""
-    owned = caller.ledger.get(OwnedContext, f"{peer}:{context_id}")
-    if owned and owned.owner != owner_of(caller, peer):
-        raise _not_found()
+    for name in _names_of_vendor(caller, peer):
+        owned = caller.ledger.get(OwnedContext, _context_key(name, context_id))
+        if owned and owned.owner != owner_of(caller, name):
+            raise _not_found()
+
+
+def _names_of_vendor(caller: Chain, peer: str) -> list[str]:
+    """A policy may list one card under several names, and the vendor has one set of contexts for them all."""
+    cards = {name: agent.remote.card for name, agent in caller.authority.policy.agents.items() if agent.remote}
+    return [name for name, card in cards.items() if card == cards.get(peer)]
+
+
+def _context_key(peer: str, context_id: str) -> str:
+    """A vendor's database or UUID parser may well ignore letter case and outer spaces."""
+    return f"{peer}:{context_id.strip().casefold()}"
 
 
 def require_context_of(job: Chain, context_id: str) -> None:
@@ -67,10 +79,10 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
         ledger.put(OwnedTask(id=f"{peer}:{task_id}", owner=owner, job=job.grant.id))
         ledger.put(Listed(id=_listed_id(owner, job), job=job.grant.id))
     if context_id:
-        context = ledger.get(OwnedContext, f"{peer}:{context_id}")
+        context = ledger.get(OwnedContext, key := _context_key(peer, context_id))
         if context is None or context.owner != owner:
             # One that a vendor gives to a second caller becomes nobody's: the first may have guessed it in advance.
-            ledger.put(OwnedContext(id=f"{peer}:{context_id}", owner="" if context else owner))
+            ledger.put(OwnedContext(id=key, owner="" if context else owner))
     return True
 
 

@@ -93,7 +93,12 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
 
 def _take_ids(job: Chain, row: RemoteJob, seen: Sighting) -> str:
     if row.task_id:
-        return "" if seen.task_id in ("", row.task_id) else "the agent answered about another task"
+        if seen.task_id not in ("", row.task_id):
+            return "the agent answered about another task"
+        if seen.context_id and not row.context_id:
+            remote_ids.claim(job.parent(), job, "", seen.context_id)
+            row.context_id = seen.context_id
+        return ""
     if not remote_ids.claim(job.parent(), job, seen.task_id, seen.context_id):
         return "the agent answered with another caller's task"
     row.task_id, row.context_id = seen.task_id, seen.context_id

@@ -4,7 +4,19 @@ from typing import Any
 
 import msgspec
 
-from broker.core import breaker, budget, delegation, endings, handoffs, jsontext, labels, pins, rates, remote_ids
+from broker.core import (
+    breaker,
+    budget,
+    delegation,
+    disabled,
+    endings,
+    handoffs,
+    jsontext,
+    labels,
+    pins,
+    rates,
+    remote_ids,
+)
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
 from broker.core.delegation import DelegationRequest, Terms
@@ -185,6 +197,8 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
         raise Refusal(Reason.GRANT_ENDED, f"the job has ended: {job.grant.state}", cause="remote_ended")
     if row is None or not row.task_id or (must_wait and row.state == "working"):
         raise Refusal(Reason.INVALID_REQUEST, "the job is not waiting for input")
+    if job.parent().grant.id != caller.grant.id:  # the job set labels for its parent alone
+        read(caller, name, "reply", row.task_id)
     callee = caller.authority.policy.agents[name]
     if content.input is not None or not content.goal:
         handoffs.checked(callee, Content(content.goal or "input", input=content.input))
@@ -208,6 +222,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
 def read(caller: Chain, name: str, method: str, task_id: str = "", *, cancels: bool = False) -> Leave:
     """Any request that carries no content. What comes back is the peer's word all the same, so it sets labels."""
     ledger, peer = caller.ledger, reachable(caller, name)
+    disabled.require_agent(ledger, caller.task.user.tenant, name)
     job = remote_ids.job_of(caller, name, task_id) if task_id else None
     if job:
         endings.expire_if_overdue(job)

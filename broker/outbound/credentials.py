@@ -17,6 +17,7 @@ from broker.outbound.guard import OutboundError
 MAX_TOKEN_RESPONSE_BYTES = 64 * 1024
 REREAD_AFTER_S = 5  # a secret that was rotated on disk is picked up this soon
 RETRY_AFTER_S = 1  # so that a queue of requests does not hammer a token endpoint that is down
+MIN_CONCEALED_CHARS = 12  # a shorter one could be an ordinary word of an answer
 
 PostForm = Callable[[str, bytes, dict[str, str], int], Awaitable[tuple[int, bytes]]]
 
@@ -38,6 +39,12 @@ def read_secret(secret: Secret, folder: Path) -> str:
     return value.strip()
 
 
+def _spellings(header_values: list[str]) -> set[bytes]:
+    secrets = [value.removeprefix("Bearer ") for value in header_values]
+    long_enough = [secret.encode() for secret in secrets if len(secret) >= MIN_CONCEALED_CHARS]
+    return {*long_enough, *(secret.replace(b"/", b"\\/") for secret in long_enough)}  # some JSON writers escape slashes
+
+
 class Credentials:
     def __init__(self, credential: Credential, folder: Path, post_form: PostForm) -> None:
         self._folder = folder
@@ -46,6 +53,7 @@ class Credentials:
         self._cached: dict[str, str] | OutboundError = {}
         self._fresh_until = 0.0
         self._renewing = asyncio.Lock()
+        self._spellings: set[bytes] = set()
 
     async def headers(self) -> dict[str, str]:
         if time.monotonic() >= self._fresh_until:
@@ -60,6 +68,12 @@ class Credentials:
         if rejected is self._cached:
             self._fresh_until = 0
 
+    def concealed(self, answer: bytes) -> bytes:
+        """Servers quote a key in their errors. The length stays, so protobuf still parses."""
+        for secret in self._spellings:
+            answer = answer.replace(secret, b"*" * len(secret))
+        return answer
+
     async def _renew(self) -> None:
         credential, headers, lifetime_s = self._credential, {}, float(REREAD_AFTER_S)
         try:
@@ -72,7 +86,9 @@ class Credentials:
                 headers["Authorization"] = f"Bearer {token.access_token}"
                 stated_s = 300 if token.expires_in is None else token.expires_in
                 lifetime_s = max(stated_s / 2, stated_s - 60)
-            self._cached = headers
+            # Requests that are under way carry the ones before.
+            earlier = self._cached if isinstance(self._cached, dict) else {}
+            self._cached, self._spellings = headers, _spellings([*earlier.values(), *headers.values()])
         except OutboundError as error:
             self._cached, lifetime_s = error, RETRY_AFTER_S
         self._fresh_until = time.monotonic() + lifetime_s

@@ -66,6 +66,7 @@ class GrpcPeer:
 
     async def _read(self, exchange: Exchange, call: Any, encoded: bytes) -> Json:
         exchange.activated = (await call.initial_metadata()).get("a2a-extensions") or ""
+        encoded = self._client.credentials.concealed(encoded)
         return checked_answer(exchange.method, protobuf.from_bytes(METHODS[exchange.method].response, encoded))
 
     @contextmanager
@@ -77,9 +78,10 @@ class GrpcPeer:
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 self._client.credentials.forget(secret)
-            fault = protobuf.fault_in(error.trailing_metadata() or (), error.details() or "")
+            message = self._client.credentials.concealed((error.details() or "").encode()).decode()
+            fault = protobuf.fault_in(error.trailing_metadata() or (), message)
             if fault is None and error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                fault = Fault("INVALID_PARAMS", error.details() or "")
+                fault = Fault("INVALID_PARAMS", message)
             raise fault or OutboundError(f"gRPC {error.code().name}") from None
         finally:
             call.cancel()

@@ -110,6 +110,7 @@ class HttpPeer:
         return verb, url, _encode(params)
 
     def _read(self, exchange: Exchange, status: int, raw: bytes) -> Json:
+        raw = self._client.credentials.concealed(raw)
         if status != 200:
             fault = None
             with suppress(ValueError, AttributeError):

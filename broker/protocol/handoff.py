@@ -1,7 +1,10 @@
 """Between a hand-off and an A2A message: the goal is the text, the input is the data, the rest is an extension."""
 
+import base64
 import hashlib
 import os
+import re
+from contextlib import suppress
 from typing import Any
 
 from broker.core.amounts import MICROS, Amounts
@@ -11,6 +14,7 @@ from broker.protocol.faults import Fault
 from broker.protocol.schema import Json
 
 NO_TEXT = "(a message without text)"
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 def from_client(params: Json) -> tuple[Json, frozenset[str] | None]:
@@ -66,6 +70,9 @@ def _beyond_text_and_data(part: Json) -> Json:
     extra = {name: value for name, value in part.items() if name not in ("text", "data")}
     if raw := extra.get("raw"):
         extra["raw"] = f"{len(raw) * 3 // 4} bytes, base64 SHA-256 {hashlib.sha256(raw.encode()).hexdigest()}"
+        if not _CONTROL_BYTE.search(content := base64.b64decode(raw)):
+            with suppress(UnicodeDecodeError):  # a vendor's model reads a text file as it reads the message
+                extra["rawAsText"] = content.decode()
     return extra
 
 

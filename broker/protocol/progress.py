@@ -1,6 +1,6 @@
 """Reads a remote agent's answers for what the broker decides on: state, result, cost and links."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import ROUND_CEILING, Decimal
 from typing import Any
@@ -34,6 +34,16 @@ _encode = msgspec.json.Encoder().encode
 
 def state_of(task: Json) -> State:
     return STATES.get(task.get("status", {}).get("state"), "working")
+
+
+def ids_of(task: Json) -> Json:
+    return {"taskId": task["id"], "contextId": task.get("contextId", "")}
+
+
+def artifact_updates(task: Json) -> Iterator[Json]:
+    """Each of its artifacts, whole, as a stream's event."""
+    for artifact in task.get("artifacts", ()):
+        yield {"artifactUpdate": {**ids_of(task), "artifact": artifact, "lastChunk": True}}
 
 
 def has_foreign_link(holder: Json, allowed_hosts: Iterable[str]) -> bool:
@@ -99,12 +109,12 @@ class Assembly:
         self.has_snapshot = False
         self.objection = ""
         self._task: Json = {"id": task_id, "contextId": context_id}
-        self._artifacts: dict[str, tuple[list[Json], int]] = {}  # each with its size
+        self._artifacts: dict[str, tuple[Json, int]] = {}  # each with its size
         self._size = 0
 
     @property
     def task(self) -> Json:
-        return {**self._task, "artifacts": [{"parts": parts} for parts, _ in self._artifacts.values()]}
+        return {**self._task, "artifacts": [artifact for artifact, _ in self._artifacts.values()]}
 
     @property
     def state(self) -> State:
@@ -114,10 +124,12 @@ class Assembly:
         [(kind, body)] = event.items()
         task_id = body.get("id" if kind == "task" else "taskId", "")
         if not self._task["id"]:
-            self._task.update(id=task_id, contextId=body.get("contextId", ""))
+            self._task["id"] = task_id
         elif task_id not in ("", self._task["id"]):
             self.objection = "the agent answered about another task"
             return
+        if not self._task["contextId"]:
+            self._task["contextId"] = body.get("contextId", "")
         if kind == "task":
             self.has_snapshot, self._artifacts, self._size = True, {}, 0
             for artifact in body.get("artifacts", ()):
@@ -131,13 +143,14 @@ class Assembly:
 
     def _add_artifact(self, artifact: Json, append: bool) -> None:
         name, more = artifact.get("artifactId", ""), artifact.get("parts", [])
-        parts, size = self._artifacts.get(name, ([], 0))
+        whole, size = self._artifacts.get(name, ({}, 0))
         self._size -= size
-        if not append:
-            parts, size = [], 0
-        parts.extend(more)
-        size += len(_encode(more)) + (0 if append else len(name))
-        self._artifacts[name] = parts, size
+        if append and whole:
+            whole["parts"].extend(more)
+            size += len(_encode(more))
+        else:
+            whole, size = {**artifact, "parts": [*more]}, len(_encode(artifact))
+        self._artifacts[name] = whole, size
         self._size += size
         if self._size > MAX_MESSAGE_BYTES:
             self.objection = f"the artifacts add up to more than {MAX_MESSAGE_BYTES} bytes"

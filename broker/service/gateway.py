@@ -24,7 +24,6 @@ from broker.service.standing import Caller, as_caller
 
 T = TypeVar("T")
 
-MAX_OPEN = 5000  # streams and long waits
 MAX_REFERENCES = 100
 
 
@@ -92,6 +91,7 @@ class Gateway:
             sending, request = await self._admit(call)
             leave = sending.leave
         else:
+            self._relay.watches.require_room()
             leave = await self._decide(call, lambda chain: self._read(call, chain))
         exchange, history = None, request.get("configuration", {}).get("historyLength")
         if self._relay.streams(leave) and not (sending and sending.content is None):
@@ -121,16 +121,14 @@ class Gateway:
         yield answer
         if first := answer.get("task"):
             task = await self._relay.settled(leave, first, _allowed(call, leave))
-            ids = {"taskId": task["id"], "contextId": task.get("contextId", "")}
-            for artifact in task.get("artifacts", ()):
-                if artifact not in first.get("artifacts", ()):
-                    yield {"artifactUpdate": {**ids, "artifact": artifact, "lastChunk": True}}
-            yield {"statusUpdate": {**ids, "status": task.get("status", {})}}
+            for update in progress.artifact_updates(task):
+                if update["artifactUpdate"]["artifact"] not in first.get("artifacts", ()):
+                    yield update
+            yield {"statusUpdate": {**progress.ids_of(task), "status": task.get("status", {})}}
 
     async def _admit(self, call: Call) -> tuple[Sending, Json]:
         """Returns the leave, and the request as it may be sent."""
-        if len(self._relay.watches.open) >= MAX_OPEN:
-            raise Refusal(Reason.OVERLOADED, f"{MAX_OPEN} streams and waits are open")
+        self._relay.watches.require_room()
         request, skills = handoff.from_client(call.params)
         message, content = request["message"], handoff.content_of(request)
         constraints = jsontext.encode(content.constraints).decode()

@@ -90,7 +90,7 @@ class Relay:
         # A remark on a task that is under way says nothing of its state.
         whole = {"task": {"id": leave.task_id}} if "message" in answer and leave.task_id else answer
         await self._note(leave, answer, whole, sending is not None)
-        return answer
+        return {"task": self._shown(leave, answer["task"])} if "task" in answer else answer
 
     async def settled(self, leave: Leave, task: Json, extensions: tuple[str, ...]) -> Json:
         """The task, once it has ended or wants something. Asking costs at most an eighth more time than it took."""
@@ -109,13 +109,14 @@ class Relay:
                         await self.fail(leave, error, None)
         answer = {"task": task}
         await self._note(leave, answer, answer, False)
-        return task
+        return self._shown(leave, task)
 
     async def events(self, leave: Leave, exchange: Exchange, sending: Sending | None) -> AsyncGenerator[Json, None]:
         """The first event, and each change of state, is durable before it is passed on."""
         assembly, noted, count = progress.Assembly(leave.task_id, leave.context_id), None, 0
+        holds_back = self._has_schema(leave)
         try:
-            with self.watches.over(leave) as watch:
+            with self.watches.over(leave, sends=bool(sending)) as watch:
                 async with aclosing(self.peer(leave).events(exchange)) as events:
                     # A message's first event is waited for whatever happens: it names the task to cancel.
                     event = await (anext(events, None) if sending else watch.during(anext(events, None)))
@@ -131,7 +132,13 @@ class Relay:
                             whole = {"task": await self._assembled(leave, assembly, exchange)}
                             await self._note(leave, event, whole, bool(sending) and not noted, assembly.objection)
                             noted = assembly.state
-                        yield event
+                            if holds_back and noted == "completed" and "task" not in event:
+                                for update in progress.artifact_updates(whole["task"]):
+                                    yield update
+                        if "task" in event:
+                            yield {"task": self._shown(leave, event["task"])}
+                        elif not (holds_back and "artifactUpdate" in event):
+                            yield event
                         event = None if noted in ENDED else await watch.during(anext(events, None))
             if noted is None:
                 raise OutboundError("the stream ended before its first event")
@@ -156,6 +163,16 @@ class Relay:
     def on_job(self, leave: Leave, decision: Callable[[Chain], None]) -> Awaitable[None]:
         return self._service.decide(lambda ledger, authority: decision(Chain.load(ledger, authority, leave.job)))
 
+    def _has_schema(self, leave: Leave) -> bool:
+        definition = self._service.policy.agents.get(leave.peer.name)
+        return definition is not None and definition.result is not None
+
+    def _shown(self, leave: Leave, task: Json) -> Json:
+        """Only a completed task's artifacts have been checked against the agent's schema."""
+        if self._has_schema(leave) and progress.state_of(task) != "completed":
+            return {name: value for name, value in task.items() if name != "artifacts"}
+        return task
+
     async def _assembled(self, leave: Leave, assembly: progress.Assembly, exchange: Exchange) -> Json:
         if assembly.state == "completed" and leave.task_id and not assembly.has_snapshot:
             # Earlier turns may have made artifacts that this stream did not show.
@@ -167,8 +184,7 @@ class Relay:
 
     def _note(self, leave: Leave, shown: Json, whole: Json, is_answer: bool, objection: str = "") -> Awaitable[None]:
         """`shown` is what the caller would get, and `whole` the task or message that it amounts to."""
-        definition = self._service.policy.agents.get(leave.peer.name)
-        seen = progress.sighting(whole, wants_data=bool(definition and definition.result is not None))
+        seen = progress.sighting(whole, wants_data=self._has_schema(leave))
         seen.answers_message, seen.objection = is_answer, objection
         if _has_foreign_link(leave, shown) or (whole is not shown and _has_foreign_link(leave, whole)):
             seen.objection = "a `url` part names a host that is not in `url_hosts`"

@@ -33,7 +33,7 @@ class RemoteWork:
             self._start(self._deliver(sending, sending.content))
 
     def run_errands(self, errands: list[tuple[Leave, bool]], cards: list[tuple[str, Remote]]) -> None:
-        attended = self.relay.busy | {watch.leave.job for watch in self.relay.watches.open}
+        attended = self.relay.busy | self.relay.watches.by_job.keys()
         for leave, cancels in errands:
             asked = {"id": leave.task_id}, tuple(leave.peer.remote.extensions)
             if cancels:

@@ -28,17 +28,19 @@ class Routes:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._current: dict[str, Route] = {}
-        self._opened: list[Route] = []  # a stream may still be using one that has been replaced
+        # Work that is under way goes on asking for one that has been replaced.
+        self._opened: dict[tuple[str, str, Remote], Route] = {}
 
     def to(self, approved: Approved) -> Route:
         route = self._current.get(approved.name)
         if route is None or route.card_hash != approved.card_hash or route.remote != approved.remote:
-            route = self._current[approved.name] = self._open(approved)
-            self._opened.append(route)
+            if (key := (approved.name, approved.card_hash, approved.remote)) not in self._opened:
+                self._opened[key] = self._open(approved)
+            route = self._current[approved.name] = self._opened[key]
         return route
 
     async def close(self) -> None:
-        for route in self._opened:
+        for route in list(self._opened.values()):
             await route.peer.close()
             await route.client.close()
 

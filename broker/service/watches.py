@@ -1,6 +1,7 @@
 """Streams and long waits are authorized once, so this looks again while they last, and cuts those that must stop."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,6 +16,9 @@ from broker.core.remote_state import ENDED, RemoteJob
 from broker.service.runtime import Service
 
 T = TypeVar("T")
+
+MAX_OPEN = 5000
+MAX_FOR_A_JOB = 32  # subscribing and repeating a message cost no budget, so one job could otherwise take them all
 
 
 class Watch:
@@ -47,15 +51,28 @@ class Watches:
     def __init__(self, service: Service) -> None:
         self._service = service
         self.open: set[Watch] = set()
+        self.by_job: Counter[str] = Counter()
+
+    def require_room(self) -> None:
+        if len(self.open) >= MAX_OPEN:
+            raise Refusal(Reason.OVERLOADED, f"{MAX_OPEN} streams and waits are open")
 
     @contextmanager
-    def over(self, leave: Leave) -> Iterator[Watch]:
+    def over(self, leave: Leave, *, sends: bool = False) -> Iterator[Watch]:
+        """One that `sends` a message is never refused: that has been admitted and paid for."""
+        if not sends and self.by_job[leave.job] >= MAX_FOR_A_JOB:
+            hint = f"{MAX_FOR_A_JOB} streams and waits are open on this task."
+            raise Refusal(Reason.RATE_LIMITED, hint, hint=hint)
         watch = Watch(leave)
         self.open.add(watch)
+        self.by_job[leave.job] += 1
         try:
             yield watch
         finally:
             self.open.discard(watch)
+            self.by_job[leave.job] -= 1
+            if not self.by_job[leave.job]:
+                del self.by_job[leave.job]
 
     async def check(self) -> None:
         if not (watched := list(self.open)):

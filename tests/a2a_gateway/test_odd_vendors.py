@@ -131,3 +131,23 @@ def test_an_agent_without_streaming_can_still_be_streamed_from(odd):
     first, made, ended = odd.ask(messages.STREAM)
     assert (first, made["artifactUpdate"]["artifact"]) == ({"task": task("WORKING")}, artifact)
     assert ended["statusUpdate"]["status"] == task()["status"]
+
+
+@pytest.mark.parametrize("append", [True, False])
+def test_an_artifacts_other_members_count_towards_the_cap(odd, append):
+    artifacts = [{"artifactId": letter * 1_500_000, "parts": []} for letter in "abc"]
+    chunks = [{"artifactUpdate": {"taskId": "t", "append": append, "artifact": each}} for each in artifacts]
+    odd.answers[messages.STREAM] = [{"task": task("WORKING")}, *chunks]
+    assert odd.ask(messages.STREAM)[3:] == ["INVALID_RESULT"]
+
+
+def test_a_context_that_is_named_late_is_owned_too(odd):
+    odd.answers |= {messages.SEND: {"task": task("WORKING", context="")}, messages.GET: task(context="late")}
+    odd.ask()
+    assert odd.ask(user="mallory", contextId="late") == "TASK_NOT_FOUND"
+
+
+def test_the_vendors_credential_is_not_passed_on_when_it_is_quoted(odd):
+    quoted = {"parts": [{"text": f"no quota for {TOKEN}"}]}
+    odd.answers[messages.SEND] = {"task": {"id": "t", "status": {"state": messages.FAILED, "message": quoted}}}
+    assert odd.ask()["task"]["status"]["message"]["parts"] == [{"text": "no quota for " + "*" * len(TOKEN)}]

@@ -12,6 +12,7 @@ from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCard, Part, Task, TaskState, a2a_pb2_grpc
+from a2a.utils.errors import InvalidParamsError
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 from starlette.responses import Response
@@ -33,6 +34,8 @@ class Executor(AgentExecutor):
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         if text == "chat":
             return await event_queue.enqueue_event(task.new_agent_message([Part(text="hello")]))
+        if text.startswith("refuse "):
+            raise InvalidParamsError(text)
         if not context.current_task:
             first = Task(id=context.task_id, context_id=context.context_id, history=[context.message])
             first.status.state = TaskState.TASK_STATE_SUBMITTED
@@ -48,7 +51,8 @@ class Executor(AgentExecutor):
             order = json.loads(text)
             parts = [ParseDict(part, Part()) for part in order["parts"]]
             await task.add_artifact(parts)
-            return await task.update_status(TaskState.TASK_STATE_COMPLETED, metadata=order.get("metadata"))
+            state = TaskState.Value(order.get("state", "TASK_STATE_COMPLETED"))
+            return await task.update_status(state, metadata=order.get("metadata"))
         if text == "chunks":
             await task.add_artifact([Part(text="one ")], artifact_id="a")
             await task.add_artifact([Part(text="two")], artifact_id="a", append=True, last_chunk=True)
