@@ -50,9 +50,10 @@ services:
     restart: unless-stopped
     networks: [database]
     environment:
-      POSTGRES_USER: broker
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD in .env}
-    volumes: ["database:/var/lib/postgresql/data"]
+    volumes:
+      - database:/var/lib/postgresql/data
+      - ./database.sql:/docker-entrypoint-initdb.d/database.sql:ro
     healthcheck:
       # Over TCP: while it sets itself up, the server answers on its socket only.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=broker]

@@ -10,9 +10,16 @@ kind: Pod
 metadata: {name: orchestrator, namespace: agents}
 spec:
   serviceAccountName: orchestrator
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    seccompProfile: {type: RuntimeDefault}
   containers:
     - name: agent
       image: registry.acme.example/orchestrator:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
       volumeMounts:
         - {name: broker, mountPath: /var/run/broker, readOnly: true}
   volumes:

@@ -7,5 +7,5 @@ images:
 configMapGenerator:
   - name: broker-config
     files: [config/broker.yaml, config/policy.yaml]
-    # One name for all versions: every pod then gets the new policy, and no restart can bring an old one back.
-    options: {disableNameSuffixHash: true}
+# One name for all versions: every pod then gets the new policy, and no restart can bring an old one back.
+generatorOptions: {disableNameSuffixHash: true}

@@ -59,7 +59,8 @@ def started(command, environment, read_only=None):
     command = [sys.executable, "-m", "broker", *command[1:]]
     if read_only:
         command = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", read_only, read_only, "--die-with-parent", *command]
-    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
+    environment = os.environ | {"PGCONNECT_TIMEOUT": str(PATIENCE_SECONDS)} | environment
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield lambda: dict(re.findall(r"(\w+) on ([\d.:]+)", process.stdout.readline()))
         finally:
@@ -113,9 +114,13 @@ def test_compose_starts_two_brokers_together_on_an_empty_volume(tmp_path):
             shutil.copytree(source, target)
         else:
             target.mkdir(parents=True)
-    with psycopg.connect(shared_server().url(), autocommit=True) as db:
-        db.execute("CREATE DATABASE broker")
-    environment, exports = database(shared_server().url("broker")), []
+    server, script = shared_server(), DEPLOY / "compose" / services["postgres"]["volumes"][1].partition(":")[0]
+    psql = [server.binaries / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", script, server.url()]
+    subprocess.run(psql, env=os.environ | {"POSTGRES_PASSWORD": "it's unused"}, check=True)
+    with psycopg.connect(server.url()) as db:
+        with_password = db.execute("SELECT rolsuper FROM pg_authid WHERE rolpassword IS NOT NULL").fetchall()
+    assert set(with_password) == {(False,)}
+    environment, exports = {"PGHOST": str(server.folder), "PGUSER": brokers[0]["environment"]["PGUSER"]}, []
 
     with ExitStack() as stack:
         collector = stack.enter_context(IdentityProvider())  # any server that takes a POST
@@ -161,7 +166,7 @@ def secrets_as_documented(folder):
     return {file.name: file.read_text() for path in named for file in (path, *path.glob("*")) if file.is_file()}
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="the read-only mount needs bubblewrap")
+@pytest.mark.skipif(not (shutil.which("bwrap") or os.environ.get("CI")), reason="the read-only mount needs bubblewrap")
 def test_a_pod_serves_from_its_read_only_folder_and_its_probes_tell_an_outage_from_a_hang(tmp_path):
     manifests = DEPLOY / "kubernetes"
     pod = next(yaml.safe_load_all((manifests / "deployment.yaml").read_text()))["spec"]["template"]["spec"]

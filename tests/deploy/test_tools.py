@@ -1,6 +1,5 @@
-"""The files of deploy/, checked by the tools that read them. Each test is skipped where its tool is not on PATH."""
+"""The files of deploy/, checked by the tools that read them. Outside CI, a test whose tool is missing is skipped."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,14 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
-def run(tool, *arguments, **options):
-    if not shutil.which(tool):
-        pytest.skip(f"{tool} is not installed")
-    done = subprocess.run([tool, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+def run(tool, *arguments):
+    # .ci/run unpacks tools beside the interpreter.
+    if not (program := shutil.which(tool, path=Path(sys.executable).parent) or shutil.which(tool)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed; .ci/run installs it")
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
 
@@ -26,10 +27,9 @@ def test_alerts_fire_on_faults_and_only_then():
 
 
 def test_compose_publishes_on_loopback_only():
-    arguments = ["--file", DEPLOY / "compose/compose.yaml", "config", "--format", "json"]
-    resolved = run("docker-compose", *arguments, env=os.environ | {"POSTGRES_PASSWORD": "unused"})
-    services = json.loads(resolved.stdout)["services"].values()
-    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+    services = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())["services"].values()
+    assert {port.partition(":")[0] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert not any("network_mode" in service for service in services)
 
 
 def test_the_manifests_fit_the_kubernetes_schema(tmp_path):

@@ -1,6 +1,8 @@
-"""One of several processes that call at the same moment under one grant. Prints how each of its calls went."""
+"""Starts several processes that call at the same moment under one grant. Prints how each of their calls went."""
 
 import json
+import multiprocessing
+import os
 import sqlite3
 import sys
 import time
@@ -24,14 +26,14 @@ class Unlocked(Sqlite):
 
     async def commit(self, changes, *records):
         if changes and self.others:  # have every process decide once before any of them writes
-            (self.others / sys.argv[-1]).touch()
+            (self.others / str(os.getpid())).touch()
             while len(list(self.others.iterdir())) < 4:
                 time.sleep(0.01)  # noqa: ASYNC251
         with sqlite3.connect(self.path, PATIENCE_SECONDS) as db:
             db.executemany("REPLACE INTO state VALUES (?, ?)", [change for change in changes if change[1]])
 
 
-def main(how, folder, grant, address, name):
+def race(how, folder, grant, address, name):
     workspace = Workspace.open(folder)
     if how == "served":
         agent = Agent.connect(address, workspace.folder / "agents/search", timeout=PATIENCE_SECONDS)
@@ -49,11 +51,15 @@ def main(how, folder, grant, address, name):
         except Denied as refusal:
             return refusal.reason
 
-    print("ready", flush=True)
-    sys.stdin.readline()
+    all_ready.wait(PATIENCE_SECONDS)
     with ThreadPoolExecutor(CALLS) as pool:
-        print(json.dumps(list(pool.map(call, range(CALLS)))))
+        outcomes.put(list(pool.map(call, range(CALLS))))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    folder, grant, address, *ways = sys.argv[1:]
+    forking = multiprocessing.get_context("fork")  # nothing is open yet, and so the imports are paid for once
+    all_ready, outcomes = forking.Barrier(len(ways)), forking.Queue()
+    for name, how in enumerate(ways):
+        forking.Process(target=race, args=(how, folder, grant, address, name), daemon=True).start()
+    print(json.dumps([outcome for _ in ways for outcome in outcomes.get(timeout=2 * PATIENCE_SECONDS)]))

@@ -19,7 +19,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.gate.link import Link, run_inline
 from broker.identity import private_files, rotation
 from broker.workspace import Workspace
-from tests.support.fleet import ANY_PORT, Served, cli, echo, must_not_run, refused, write_policy
+from tests.support.fleet import ANY_PORT, PATIENCE_SECONDS, Served, cli, echo, must_not_run, refused, write_policy
 from tests.support.postgres import new_store
 from tests.support.remote import TOKEN, approve, eventually, policy_for
 from tests.support.vendor import Vendor
@@ -164,11 +164,13 @@ def test_keys_rotate_across_separate_folders_with_no_failed_request(pair):
         assert evidence.verify(file, notes.parse_keys(audit.public_key())).verdict == "verified"
 
 
-def test_when_the_leader_hangs_clients_fail_over_and_another_runs_the_timers_and_seals(pair, sql):
+def test_when_the_leader_hangs_clients_fail_over_and_another_runs_the_timers_and_seals(pair, sql, monkeypatch):
+    monkeypatch.setattr("broker.gate.link.SHARE_OF_ONE_BROKER", 3 / PATIENCE_SECONDS)
     leading = eventually(lambda: leader(sql))
     first, second = sorted(pair, key=lambda served: served.process.pid != leading)
     credentials = first.workspace.enroll("orchestrator")
-    with Agent.connect([first.addresses["mtls"], second.addresses["mtls"]], credentials, timeout=10) as agent:
+    addresses = [first.addresses["mtls"], second.addresses["mtls"]]
+    with Agent.connect(addresses, credentials, timeout=PATIENCE_SECONDS) as agent:
         root = agent.start_task(first.user("alice", ["support_agent"]), "Hi", conversation=None)
         with hanging(first, sql):
             root.delegate("search", goal="Look", budget={"time": "1s"}, id="abandoned")

@@ -25,20 +25,9 @@ def served(tmp_path_factory, request):
 
 def race(served, *ways):
     _, gate = served.child(served.start(), "search")
-    command = [sys.executable, Path(__file__).with_name("racer.py")]
-    racers = [
-        subprocess.Popen(
-            [*command, how, served.folder, gate.grant, served.addresses["mtls"], str(number)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
-        for number, how in enumerate(ways)
-    ]
-    assert [racer.stdout.readline().strip() for racer in racers] == [b"ready"] * 4
-    for racer in racers:
-        racer.stdin.write(b"go\n")
-    return Counter(outcome for racer in racers for outcome in json.loads(racer.communicate()[0]))
+    racer = [sys.executable, Path(__file__).with_name("racer.py")]
+    printed = subprocess.check_output([*racer, served.folder, gate.grant, served.addresses["mtls"], *ways])
+    return Counter(json.loads(printed))
 
 
 @pytest.mark.parametrize("served", ["sqlite"], indirect=True)

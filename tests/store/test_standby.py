@@ -1,7 +1,6 @@
 """A primary with a synchronous standby, and a broker whose URL names both."""
 
 import asyncio
-import shutil
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -16,11 +15,8 @@ from tests.support.postgres import Server
 
 @pytest.fixture
 def servers():
-    primary, standby = Server(), Server()
-    standby.stop()
-    shutil.rmtree(standby.folder / "data")
-    standby._run("pg_basebackup", "--dbname", primary.url(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-    standby.start()
+    primary = Server()
+    standby = Server(standby_of=primary)
     with psycopg.connect(primary.url(), autocommit=True) as db:
         db.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
     primary.stop("fast")
@@ -35,6 +31,10 @@ async def test_nothing_acknowledged_is_lost_when_the_standby_is_promoted(servers
     hosts = ",".join(quote(str(server.folder), safe="") for server in (standby, primary))
     store, told = Store(open_backend(f"postgresql://postgres@{hosts}/postgres")), []
 
+    def fail_over():
+        primary.stop()
+        standby._run("pg_ctl", "promote", "--wait")
+
     async def count_on(more):
         enough = len(told) + more
         while len(told) < enough:
@@ -43,10 +43,10 @@ async def test_nothing_acknowledged_is_lost_when_the_standby_is_promoted(servers
             await asyncio.sleep(0.002)
 
     await count_on(10)
-    counting = asyncio.create_task(count_on(300))
-    await asyncio.to_thread(primary.stop)
-    await asyncio.to_thread(standby._run, "pg_ctl", "promote", "--wait")
-    await counting
+    failing_over = asyncio.create_task(asyncio.to_thread(fail_over))
+    while not failing_over.done():
+        await count_on(1)
+    await failing_over
     await count_on(10)
     assert told == sorted(set(told))
     assert await store.run(value_of) == told[-1]

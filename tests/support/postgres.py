@@ -25,7 +25,7 @@ from psycopg.conninfo import make_conninfo
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, standby_of=None):
         self.binaries = _binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="broker-pg-", dir="/tmp"))  # short, since a socket's path is limited
         self.socket = self.folder / ".s.PGSQL.5432"
@@ -35,7 +35,10 @@ class Server:
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         atexit.register(self.remove)
-        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        if standby_of:
+            self._run("pg_basebackup", "-d", standby_of.url(), "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
         self.start()
 
     def start(self):
