@@ -91,8 +91,6 @@ async def _refusing(work: Any) -> Any:
         return await work
     except Refusal:
         raise
-    except asyncio.CancelledError:
-        raise _no_answer() from None
     except Exception:
         log.exception("a request failed")
         raise Refusal(Reason.INTERNAL, "the broker failed; its log says why") from None
@@ -126,6 +124,10 @@ class InProcess:
                 return await asyncio.wrap_future(self._engine.submit(self._caller, method, request))
         except TimeoutError:
             raise _no_answer() from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise _no_answer() from None  # it was the broker that stopped, and not the caller
 
     def close(self) -> None:
         """The engine belongs to the Broker."""

@@ -1,7 +1,9 @@
 """The slips that people make at a terminal each get their cause, the documented exit status, and no traceback."""
 
+import asyncio
 import json
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from broker import Admin, Broker, Denied
 from broker.cli import main
 from broker.errors import InputError
 from tests.support.commands import COMMANDS
-from tests.support.fleet import Served, policy_with, write_policy
+from tests.support.fleet import Embedded, Served, policy_with, write_policy
 
 POLICY = {
     "version": 1,
@@ -149,6 +151,31 @@ def test_a_failure_to_connect_says_what_to_check(tmp_path):
             assert list(admin.approvals()) == []
         user = as_notepad_saves(fleet.user("alice", ["support_agent"]))
         assert fleet.agent("orchestrator").start_task(user, "Hello", conversation=None).tenant == "42"
+
+
+def test_ctrl_c_is_quiet(tmp_path):
+    Broker.embedded(write_policy(tmp_path / "policy.yaml", POLICY), tmp_path / "state").close()
+    command = [sys.executable, "-m", "broker", "audit", "follow", "--since", "1h"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as follower:
+        assert follower.stdout.readline()
+        follower.send_signal(signal.SIGINT)
+        assert (follower.communicate()[1].strip(), follower.returncode) == (b"", 130)
+
+
+async def test_closing_an_embedded_broker_refuses_those_who_wait_and_logs_nothing(tmp_path, caplog):
+    with Embedded(tmp_path) as fleet:
+        root = fleet.start().aio
+        waiting = asyncio.create_task((await root.delegate("tickets", goal="Wait")).result(timeout=3))
+        await root.status()  # by its answer, the wait has reached the broker
+    with pytest.raises(Denied, match="unavailable"):
+        await waiting
+    assert caplog.text == ""
 
 
 def test_a_missing_extra_is_named(tmp_path):
