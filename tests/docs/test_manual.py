@@ -148,3 +148,8 @@ def test_each_guarantee_names_tests_that_exist():
         named = re.findall(r"\[(test_\w+)\]\((\S+?)\)", guarantee)
         assert named
         assert [name for name, path in named if f"def {name}(" not in (page.parent / path).read_text()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
