@@ -197,7 +197,8 @@ class Service:
 
     def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         async def repeat() -> None:
-            while True:
+            # Work that fails just as it is cancelled can lose the cancellation, and stopping would wait for ever.
+            while not task.cancelling():
                 await asyncio.sleep(seconds)
                 try:
                     await work()
@@ -206,7 +207,7 @@ class Service:
                 except Exception:
                     log.exception("background work failed")
 
-        self.spawn(repeat())
+        task = self.spawn(repeat())
 
     async def run_timers(self) -> None:
         while await self.decide(_expire_due):

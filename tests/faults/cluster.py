@@ -1,6 +1,7 @@
 """Brokers in processes of their own, each reached through cables and, on PostgreSQL, with a cable to the database."""
 
 import json
+import select
 import shutil
 import struct
 import subprocess
@@ -70,6 +71,8 @@ class Node:
         )
         threading.Thread(target=self._keep_log, args=(process.stderr,), daemon=True).start()
         with process.stdout:
+            spoke, _, _ = select.select([process.stdout], [], [], 2 * PATIENCE_SECONDS)
+            assert spoke, f"a broker neither listened nor exited: {self.log[-5:]}"
             line = process.stdout.readline()
             if "listening" not in line:
                 self.log.append(line + process.stdout.read())
