@@ -12,13 +12,15 @@ from broker.a2a.requests import Dialect, read_jsonrpc
 from broker.cards.reading import Endpoint
 from broker.core import jsontext
 from broker.core.reasons import Refusal
+from broker.outbound.http import GuardedClient
 from broker.outbound.peers import Exchange, HttpPeer
+from broker.policy import load_policy
 from broker.protocol import extension, handoff, legacy, messages, progress, protobuf
 from broker.protocol.faults import Fault
 from broker.protocol.messages import GET, METHODS, SEND, STREAM, Malformed
 from broker.service import task_lists
 from tests.fuzz.target import Target, Unusable
-from tests.support.fleet import Embedded
+from tests.support.fleet import POLICY, Embedded
 from tests.support.remote import TOKEN, approve, policy_for
 from tests.support.vendor import Vendor
 
@@ -114,7 +116,9 @@ class VendorAnswers(Target):
         super().__init__(folder)
         results = [result for _, result in ANSWERS] + [legacy.write_result(*answer) for answer in ANSWERS]
         self.seeds = _encoded({"result": result, "error": None} for result in results)
-        self._peers = [HttpPeer(None, Endpoint("", "JSONRPC", version)) for version in ("1.0", "0.3")]
+        remote = load_policy(POLICY).agents["travel"].remote
+        client = GuardedClient(remote.egress, remote.credential, folder=folder)  # it is never asked to connect
+        self._peers = [HttpPeer(client, Endpoint("", "JSONRPC", version)) for version in ("1.0", "0.3")]
 
     def read(self, data):
         ways = [(peer, method) for peer in self._peers for method in (SEND, STREAM, GET)]
