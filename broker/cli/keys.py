@@ -7,6 +7,7 @@ import typer
 
 from broker.cli.options import DEFAULT_DIR, DirOption, seconds
 from broker.cli.output import JsonOption, command_group, print_json, print_table
+from broker.errors import InputError
 from broker.identity import enrolment, rotation
 from broker.workspace import Workspace
 
@@ -46,6 +47,9 @@ def rotate(
 def retire(name: Name, folder: DirOption = DEFAULT_DIR, as_json: JsonOption = False) -> None:
     """Stop trusting the earlier keys. Grants, tokens or certificates that they signed no longer work."""
     workspace = Workspace.open(folder)
+    states = {key.state: key for key in rotation.inventory(workspace) if key.name == name}
+    if "waits" in states and "verifies" not in states:
+        raise InputError(f"nothing was retired: the earlier key signs until {_day(states['waits'].since)} UTC")
     agents = rotation.retire(workspace, name)
     _show([key for key in rotation.inventory(workspace) if key.name == name], agents, as_json)
 

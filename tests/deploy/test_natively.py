@@ -13,7 +13,7 @@ import ssl
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, chdir, closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -23,9 +23,10 @@ import yaml
 from psycopg.conninfo import conninfo_to_dict
 
 from broker import Agent
+from broker.cli import main
 from broker.workspace import Workspace
 from tests.support.cable import Cable
-from tests.support.fleet import ANY_PORT, PATIENCE_SECONDS, cli, echo
+from tests.support.fleet import ANY_PORT, PATIENCE_SECONDS, echo
 from tests.support.idp import IdentityProvider
 from tests.support.postgres import new_store, shared_server
 from tests.support.remote import eventually
@@ -160,8 +161,9 @@ def secrets_as_documented(folder):
     block = re.search(r"## Kubernetes.*?```sh\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[1]
     (folder / "deploy").symlink_to(DEPLOY)
     for line in re.findall("^(?:broker|cp) .*", block, re.MULTILINE):
-        line = re.sub("^broker", f"{shlex.quote(sys.executable)} -m broker", line)
-        subprocess.run(line, shell=True, cwd=folder, check=True, capture_output=True)
+        program, name, *arguments = shlex.split(line)
+        with chdir(folder):
+            assert (main.run(name, arguments) if program == "broker" else subprocess.call(line, shell=True)) == 0
     named = [folder / path for path in re.findall(r"--from-file=(\S+)", re.search("broker-keys .*", block)[0])]
     return {file.name: file.read_text() for path in named for file in (path, *path.glob("*")) if file.is_file()}
 
@@ -214,7 +216,7 @@ def test_a_pod_serves_from_its_read_only_folder_and_its_probes_tell_an_outage_fr
 def test_the_units_command_serves_a_new_folder(tmp_path):
     command = re.search("^ExecStart=(.*)", (DEPLOY / "broker.service").read_text(), re.MULTILINE)[1]
     folder = Path(rooted(FOLDER, tmp_path))
-    assert cli("init", folder, "--policy", DEPLOY / "compose/policy/policy.yaml").returncode == 0
+    assert main.run("init", [str(folder), "--policy", str(DEPLOY / "compose/policy/policy.yaml")]) == 0
     settings = folder / "broker.yaml"
     settings.write_text(json.dumps(yaml.safe_load(settings.read_text()) | {"listen": ANY_PORT.model_dump()}))
     workspace = Workspace.open(folder)

@@ -16,6 +16,7 @@ import yaml
 
 from broker import InputError
 from broker.audit import evidence, notes
+from broker.cli import main
 from broker.core.principals import Person
 from broker.core.reasons import Refusal
 from broker.core.records import SYSTEM
@@ -27,10 +28,21 @@ from broker.store.sqlite_log import SqliteSql
 from broker.workspace import Workspace
 from tests.store.rows import Counter
 from tests.support.cable import Cable
-from tests.support.fleet import Embedded, cli, echo, must_not_run, policy_with, refused
+from tests.support.fleet import Embedded, echo, must_not_run, policy_with, refused
 from tests.support.postgres import new_store, shared_server
 
 TICKET = {"title": "Laptop will not boot", "queue": "it"}
+
+
+@pytest.fixture
+def cli(capsys):
+    """In this process, which saves an interpreter's start each time."""
+
+    def command(name, *arguments):
+        capsys.readouterr()
+        return subprocess.CompletedProcess(name, main.run(name, list(map(str, arguments))), *capsys.readouterr())
+
+    return command
 
 
 def pointed_at(hub, store):
@@ -88,7 +100,7 @@ def test_a_backup_that_was_edited_restores_nothing(url, tmp_path):
     assert transfers.restore(pointed_at(hub, url), tmp_path / "backup", "olga")[1] == 0
 
 
-def test_a_move_keeps_the_log_and_the_open_tasks_and_retires_the_old_store(tmp_path):
+def test_a_move_keeps_the_log_and_the_open_tasks_and_retires_the_old_store(tmp_path, cli):
     with Embedded(tmp_path, store="broker.db") as hub:
         _, gate = hub.child(hub.start(), "tickets")
         gate.call("create_ticket", TICKET, lambda **_: "INC-1")
@@ -129,7 +141,7 @@ def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_
         hub.agent("orchestrator").accept(root.grant).spend()
 
 
-def test_the_commands(hub, tmp_path):
+def test_the_commands(hub, tmp_path, cli):
     finished_task(hub)
     made = cli("store", "backup", tmp_path / "backup", "--dir", hub.folder, "--json")
     again = cli("store", "backup", tmp_path / "backup", "--dir", hub.folder)
@@ -250,3 +262,10 @@ def test_a_mistyped_database_is_not_taken_for_a_file(hub, store):
     with pytest.raises(InputError, match="store: name a database as postgresql://") as caught:
         pointed_at(hub, store)
     assert "hunter2" not in str(caught.value)
+
+
+def test_retiring_before_the_new_key_signs_does_not_seem_to_have_worked(hub, cli):
+    hub.start()
+    assert cli("keys", "rotate", "grants", "--after", "10m", "--dir", hub.folder).returncode == 0
+    early = cli("keys", "retire", "grants", "--dir", hub.folder)
+    assert (early.returncode, "nothing was retired" in early.stderr) == (2, True)
