@@ -22,7 +22,10 @@ LEGACY_MEMBERS = {
     ),
     "AgentCapabilities": ("stateTransitionHistory",),
     "AgentSkill": ("security",),
-    "SecurityScheme": ("type", "description", "in", "name", "scheme", "bearerFormat", "flows", "openIdConnectUrl"),
+    "SecurityScheme": (
+        *("type", "description", "in", "name", "scheme", "bearerFormat"),
+        *("flows", "oauth2MetadataUrl", "openIdConnectUrl"),
+    ),
 }
 # For each message, its members' snake_case names to their camelCase names.
 ALIASES = {
@@ -48,11 +51,17 @@ def parse_card(raw: bytes) -> Json:
         raise BadCard(error.code, str(error)) from None
     if not isinstance(card, dict):
         raise BadCard("malformed", "a card is a JSON object")
-    for path, kind, message in messages(card):
+    _refuse_dual_names(card, "AgentCard", "")
+    return card
+
+
+def _refuse_dual_names(value: Any, outer_kind: str, outer_path: str) -> None:
+    for path, kind, message in messages(value, outer_kind, outer_path):
         for alias, name in ALIASES[kind].items():
             if alias in message and name in message:
                 raise BadCard("dual_name", f"{pointer(path, name)} is also given as {alias}")
-    return card
+        if kind == "SecurityScheme":  # where 0.3 has them
+            _refuse_dual_names(message.get("flows"), "OAuthFlows", pointer(path, "flows"))
 
 
 def messages(value: Any, kind: str = "AgentCard", path: str = "") -> Iterator[tuple[str, str, Json]]:

@@ -97,7 +97,7 @@ def _type_fault(field: Field, member: Any, path: str) -> str | None:
 
 
 def _endpoints(card: Json, oddities: list[str]) -> list[Endpoint]:
-    if "supportedInterfaces" in card:
+    if card.get("supportedInterfaces"):
         listed = [
             (each.get("url"), each.get("protocolBinding"), each.get("protocolVersion", "1.0"), each.get("tenant", ""))
             for each in card["supportedInterfaces"]
