@@ -24,6 +24,7 @@ class OAuthClient(msgspec.Struct, frozen=True, omit_defaults=True):
     client_secret: Secret | None = None
     scopes: tuple[str, ...] = ()
     resource: str = ""  # RFC 8707
+    send_resource: bool = True
     secret_in_body: bool = False
 
 

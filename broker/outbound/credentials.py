@@ -95,7 +95,8 @@ class Credentials:
 
     async def _new_token(self, client: OAuthClient) -> _Token:
         """RFC 6749 section 4.4, with RFC 8707's `resource`, so that the token is of no use at another service."""
-        form = {"grant_type": "client_credentials", "resource": client.resource, "scope": " ".join(client.scopes)}
+        resource = client.resource if client.send_resource else ""
+        form = {"grant_type": "client_credentials", "resource": resource, "scope": " ".join(client.scopes)}
         headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
         secret = read_secret(client.client_secret, self._folder) if client.client_secret else ""
         if secret and not client.secret_in_body:

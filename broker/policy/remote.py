@@ -56,6 +56,8 @@ class OAuthModel(Section):
     scopes: tuple[Name, ...] = ()
     resource: str = ""
     """What the token is for (RFC 8707). By default, the endpoint that is called."""
+    send_resource: bool = True
+    """False for a token endpoint that refuses the `resource` parameter."""
     secret_in_body: bool = False
     """For a token endpoint that does not take HTTP Basic."""
 
@@ -65,7 +67,7 @@ class OAuthModel(Section):
         return self
 
     def build(self) -> OAuthClient:
-        settings = given(self, "token_url", "client_id", "scopes", "resource", "secret_in_body")
+        settings = given(self, "token_url", "client_id", "scopes", "resource", "send_resource", "secret_in_body")
         return OAuthClient(client_secret=_secret(self, "client_secret"), **settings)
 
 

@@ -11,6 +11,7 @@ import pytest
 from a2a.types import Task
 from aiohttp import web
 from aiohttp.abc import AbstractResolver
+from msgspec.structs import replace
 
 from broker.cards.reading import Endpoint
 from broker.core.policy import Secret
@@ -239,6 +240,11 @@ async def test_oauth_tokens_are_cached_and_renewed_when_turned_away(client, monk
         valid[0] = "token-2"
         await asyncio.gather(*(one.fetch(url, 100, authenticate=True) for _ in range(10)))
         assert len(grants) == 2
+        valid[0] = "token-3"
+        await client(credential=Credential(oauth=replace(oauth, send_resource=False))).fetch(
+            url, 100, authenticate=True
+        )
+        assert grants[2][0].keys() == {"grant_type", "scope"}
 
 
 @asynccontextmanager
