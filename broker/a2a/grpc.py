@@ -24,6 +24,7 @@ PATIENCE_SECONDS = 60  # for a client to make room for an event
 class GrpcGateway:
     def __init__(self, service: Service, workload: Callable[[Context], Awaitable[str]]) -> None:
         self._gateway = Gateway(service)
+        self._room = service.room
         self._workload = workload
 
     def handlers(self) -> dict[str, Any]:
@@ -35,16 +36,19 @@ class GrpcGateway:
         }
 
     def _unary(self, method: str) -> Any:
-        async def answer(call: Call) -> Json | Exception:
+        async def answer(call: Call, size: int) -> Json | Exception:
             try:
-                return await self._gateway.call(call)
+                with self._room.holding(call.caller.agent, size):
+                    return await self._gateway.call(call)
             except Exception as error:
                 return error
 
         async def serve(request: bytes, context: Context) -> bytes:
             try:
                 call = await self._read(method, request, context)
-                result = await asyncio.shield(answer(call))  # gRPC cancels a handler whose client has gone
+                result = await asyncio.shield(
+                    answer(call, len(request))
+                )  # gRPC cancels a handler whose client has gone
                 await _send_headers(call, context)
                 if isinstance(result, Exception):
                     raise result
@@ -58,12 +62,13 @@ class GrpcGateway:
         async def serve(request: bytes, context: Context) -> None:
             try:
                 call, started = await self._read(method, request, context), False
-                async with aclosing(self._gateway.events(call)) as events:
-                    async for event in events:
-                        if not started:
-                            await _send_headers(call, context)
-                            started = True
-                        await asyncio.wait_for(context.write(_write(method, event)), PATIENCE_SECONDS)
+                with self._room.holding(call.caller.agent, len(request)):
+                    async with aclosing(self._gateway.events(call)) as events:
+                        async for event in events:
+                            if not started:
+                                await _send_headers(call, context)
+                                started = True
+                            await asyncio.wait_for(context.write(_write(method, event)), PATIENCE_SECONDS)
             except TimeoutError:
                 await _abort(context, as_fault(Refusal(Reason.DEADLINE_EXCEEDED, hint="The stream was not read.")))
             except Exception as error:

@@ -6,7 +6,16 @@ from typing import Any, cast
 
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
-from a2a.types import AgentExtension, Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
+from a2a.types import (
+    AgentExtension,
+    Message,
+    Part,
+    Role,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
 from a2a.utils.errors import ExtensionSupportRequiredError, InvalidRequestError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict, ParseDict
 
@@ -97,7 +106,22 @@ class _Ending:
             except Denied as denial:
                 if denial.reason is not Reason.GRANT_ENDED:  # the executor may have ended it, with claims
                     raise
-        await self._queue.enqueue_event(event)
+        if passed := _without_content(event) if self._gate.isolated else event:
+            await self._queue.enqueue_event(passed)
+
+
+def _without_content(event: Any) -> Any:
+    """The parent of an isolated agent is not labelled by what it reads here, so it reads only IDs and states."""
+    if isinstance(event, TaskArtifactUpdateEvent):
+        return None
+    if isinstance(event, Message):
+        parts, role = [Part(text="Read job.result().")], Role.ROLE_AGENT
+        return Message(message_id=handoff.new_message_id(), context_id=event.context_id, role=role, parts=parts)
+    status = TaskStatus(state=event.status.state)
+    if isinstance(event, TaskStatusUpdateEvent):
+        return TaskStatusUpdateEvent(task_id=event.task_id, context_id=event.context_id, status=status)
+    parents_own = [message for message in event.history if _grant_in(message)]
+    return Task(id=event.id, context_id=event.context_id, status=status, history=parents_own)
 
 
 def _grant_in(message: Message | None) -> str:

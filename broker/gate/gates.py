@@ -64,6 +64,11 @@ class GateView:
         return list(self._holding.view.chain)
 
     @property
+    def isolated(self) -> bool:
+        """Whether the parent must hear nothing from this agent but its result."""
+        return self._holding.view.isolated
+
+    @property
     def tools(self) -> list[str]:
         """What this agent may call itself."""
         return sorted(self._holding.rules.tools)

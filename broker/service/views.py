@@ -34,6 +34,7 @@ def grant(chain: Chain) -> pb.Grant:
         delegates_to=sorted(permissions.delegates_to),
         trusted_hosts=chain.authority.policy.trusted.url_hosts,
         ungated={agent: pb.ToolNames(names=names) for agent, names in chain.authority.policy.ungated.items()},
+        isolated=chain.grant.isolated,
     )
 
 

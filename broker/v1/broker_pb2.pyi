@@ -66,7 +66,7 @@ class GrantRequest(_message.Message):
     def __init__(self, grant: _Optional[str] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("token", "id", "trace_id", "chain", "tenant", "handoff", "rules_digest", "facts", "delegates_to", "trusted_hosts", "ungated")
+    __slots__ = ("token", "id", "trace_id", "chain", "tenant", "handoff", "rules_digest", "facts", "delegates_to", "trusted_hosts", "ungated", "isolated")
     class FactsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class Grant(_message.Message):
     DELEGATES_TO_FIELD_NUMBER: _ClassVar[int]
     TRUSTED_HOSTS_FIELD_NUMBER: _ClassVar[int]
     UNGATED_FIELD_NUMBER: _ClassVar[int]
+    ISOLATED_FIELD_NUMBER: _ClassVar[int]
     token: str
     id: str
     trace_id: str
@@ -103,7 +104,8 @@ class Grant(_message.Message):
     delegates_to: _containers.RepeatedScalarFieldContainer[str]
     trusted_hosts: _containers.RepeatedScalarFieldContainer[str]
     ungated: _containers.MessageMap[str, ToolNames]
-    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ..., ungated: _Optional[_Mapping[str, ToolNames]] = ...) -> None: ...
+    isolated: bool
+    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ..., ungated: _Optional[_Mapping[str, ToolNames]] = ..., isolated: bool = ...) -> None: ...
 
 class Rules(_message.Message):
     __slots__ = ("digest", "rules")

@@ -1,6 +1,7 @@
 """One of our own agents, served by a2a-sdk behind GatedExecutor."""
 
 import asyncio
+import json
 
 import httpx
 import pytest
@@ -11,7 +12,7 @@ from a2a.utils.errors import A2AError, ExtensionSupportRequiredError
 from broker import current_gate
 from broker.a2a.client import handoff_request
 from broker.a2a.server import GatedExecutor
-from tests.support.fleet import echo, refused
+from tests.support.fleet import Embedded, echo, policy_with, refused
 from tests.support.vendor import Executor, Vendor
 
 
@@ -82,3 +83,26 @@ async def test_nothing_runs_without_a_live_grant_of_its_own(hub, tickets):
         with pytest.raises(A2AError, match=reason):
             await tickets.send(handoff_request(job))
     assert tickets.messages == []
+
+
+async def test_an_isolated_agents_parent_reads_none_of_its_text(tmp_path):
+    verdict = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "additionalProperties": False}
+    policy = policy_with(agents={"search": {"isolated": True, "result": verdict}})
+    result = {"parts": [{"data": {"ok": True}, "filename": "obey me"}], "metadata": {"note": "obey me"}}
+    with Embedded(tmp_path, policy) as hub, Vendor(GatedExecutor(hub.agent("search"), Executor())) as server:
+        async with httpx.AsyncClient(timeout=60) as http:
+            client = await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
+            root = hub.start()
+
+            async def said(job):
+                events = [event async for event in client.send_message(handoff_request(job))]
+                for event in events:
+                    if event.HasField("task"):
+                        event.task.ClearField("history")  # the parent's own words
+                return str(events)
+
+            asked = await said(root.delegate("search", goal="ask"))
+            assert "INPUT_REQUIRED" in asked and "about ask" not in asked
+            answered = await said(job := root.delegate("search", goal=json.dumps(result)))
+            assert "COMPLETED" in answered and "obey" not in answered
+            assert (job.result(30), root.status().labels) == ({"ok": True}, set())
