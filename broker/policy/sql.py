@@ -84,7 +84,9 @@ class SqlModel(Section):
         for index, column in enumerate(self.masked_columns):
             if column not in columns:
                 raise Fault(("masked_columns", index), unknown("column", column, columns))
-        settings.catalog()  # which refuses two names that the engine would take for one
+        dialect = settings.catalog().dialect  # the catalog refuses two names that the engine would take for one
+        if self.row_security and not dialect.has_row_security:
+            raise Fault(("row_security",), f"{dialect.name} has no row-level security")
         return self
 
     def build(self) -> SqlSettings:

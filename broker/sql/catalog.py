@@ -22,6 +22,7 @@ V = TypeVar("V")
 MASK = "***"
 _INTEGER_TYPE = re.compile(r"(?:(?:tiny|small|medium|big)?(?:int|integer|serial)|int[248]|int64)\b", re.IGNORECASE)
 _DECIMAL_TYPE = re.compile(r"(?:(?:big)?(?:numeric|decimal)|number)\b", re.IGNORECASE)
+_EXACT_TYPE = re.compile(r"(?:text|string|n?varchar|character varying|uuid)\b", re.IGNORECASE)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,37}")
 
 
@@ -127,7 +128,9 @@ class Catalog:
         value = dialect.literal(text)
         if dialect.name == "mysql":  # whose default collations also ignore case and accents
             return f"{column} = {value} AND CAST(CAST({column} AS CHAR) AS BINARY) = {value}"
-        if kind:
+        if dialect.name == "sqlite":  # where any column may convert, or ignore case, whatever its declared type
+            return f"{column} = {value} AND CAST({column} AS TEXT) = {value} COLLATE BINARY"
+        if _EXACT_TYPE.match(kind):
             return f"{column} = {value}"
         exact = f"CAST({column} AS {dialect.text_type}) = {value}"
         return exact if dialect.name == "bigquery" else f"{column} = {value} AND {exact}"

@@ -42,6 +42,7 @@ class Dialect:
     types: frozenset[str]
     text_type: str
     fence: str = ""  # ends a subquery, and keeps the planner from moving outer conditions into it
+    has_row_security: bool = True
     table_functions: dict[str, str] = field(default_factory=dict)  # to its columns; "" is one, named by the alias
     unit_argument: dict[str, int] = field(default_factory=dict)  # function to the place of its bare date part
 
@@ -125,6 +126,7 @@ SQLITE = Dialect(
     types=vocabulary.SQLITE_TYPES,
     text_type="TEXT",
     fence=" LIMIT -1 OFFSET 0",
+    has_row_security=False,
     table_functions=dict.fromkeys(("JSON_EACH", "JSON_TREE"), "key value type atom id parent fullkey path"),
 )
 
@@ -143,6 +145,7 @@ MYSQL = Dialect(
     types=vocabulary.MYSQL_TYPES,
     text_type="CHAR",
     fence=" LIMIT 18446744073709551615",
+    has_row_security=False,
     unit_argument={"TIMESTAMPADD": 0, "TIMESTAMPDIFF": 0},
 )
 

@@ -33,7 +33,6 @@ class ExpressionChecker(ABC):
         self.reasons: dict[str, None] = {}
         self.mentioned: set[str] = set()
         self._fields = set(catalog.struct_fields)
-        self.functions_around: list[Source] = []  # in the FROM clauses of the queries that are being checked
 
     @abstractmethod
     def query(self, node: exp.Expr, outer: Scope) -> Relation: ...
@@ -80,6 +79,9 @@ class ExpressionChecker(ABC):
                 self.refuse(STAR_REASON)
             elif node.key not in _PLAIN or (isinstance(node, exp.In) and node.args.get("field")):
                 raise Rejected(self._unsupported(node))
+            elif isinstance(node, exp.Order | exp.Limit) and node.this and self._takes_query(node.parent):
+                # sqlglot reads it as an aggregate's clause, but to the engine it belongs to the query before it.
+                raise Rejected("put ORDER BY and LIMIT inside the brackets of their subquery")
             elif isinstance(node, exp.Filter | exp.WithinGroup) and not _is_windowed(node):
                 self._aggregated([node.this, node.expression], scope)
             else:
@@ -87,6 +89,9 @@ class ExpressionChecker(ABC):
 
     def _is_call(self, node: exp.Expr | None, function: str) -> bool:
         return isinstance(node, exp.Anonymous) and self.outline.token(node).word == function
+
+    def _takes_query(self, node: exp.Expr | None) -> bool:
+        return isinstance(node, exp.Exists) or self._is_call(node, "ARRAY")
 
     def _unsupported(self, node: exp.Expr) -> str:
         if isinstance(node, exp.Dot):  # in PostgreSQL, (value).name can call any function
@@ -144,6 +149,7 @@ class ExpressionChecker(ABC):
         if not (found := scope.source([self.name(part) for part in qualifiers][-1])):
             raise Rejected(f"unknown table or alias: {self.shown(*qualifiers)}")
         self._drop_schema(qualifiers, found[1])
+        found[1].mentions.append(self.outline.token(qualifiers[-1]))
         if found[1].use:
             found[1].use.whole = True
         return found[1]
@@ -170,16 +176,12 @@ class ExpressionChecker(ABC):
         having = keys[-1] if self.dialect.name in ("sqlite", "mysql") else None  # which look on, past a t without it
         if not (found := scope.source(keys[place], having)):
             return False
-        # A table function's row is a bare value, which any function would take. So that no error in working out
-        # which t is nearest can let that happen, every such t that the engine might see must have the column.
-        for function in self.functions_around:
-            if function.name == keys[place] and not function.relation.has(keys[-1]):
-                return False
         if keys[-1] == "NEXTVAL" and self.dialect.name == "snowflake":  # the engine could find a sequence instead
             return False
         owner, source = found
         self._drop_schema(parts[: place + 1], source)
         owner.reads.append((source, keys[place + 1]))
+        source.mentions.append(self.outline.token(parts[place]))
         is_element = has_fields and source.relation.columns[:1] == [source.name] and not source.use
         return is_element or source.relation.has(keys[place + 1])
 
@@ -204,6 +206,7 @@ class ExpressionChecker(ABC):
                 found[0].reads.append((found[1], keys[0]))
             return True
         if dialect in ("postgres", "bigquery") and (row := scope.source(keys[0])):
+            row[1].mentions.append(self.outline.token(node.parts[0]))
             return not row[1].relation.starred or self._is_call(node.parent, "COUNT")  # a whole row is as good as `*`
         return dialect == "bigquery" and keys[0] in self._fields  # of an unnested struct
 

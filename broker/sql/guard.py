@@ -8,6 +8,7 @@ from broker.errors import InputError
 from broker.sql.catalog import Catalog, Schema, Tenant
 from broker.sql.dialects import dialect_named
 from broker.sql.expressions import STAR_REASON
+from broker.sql.function_rows import name_function_rows
 from broker.sql.outline import Outline
 from broker.sql.queries import QueryChecker
 from broker.sql.recheck import recheck
@@ -63,6 +64,8 @@ class SqlGuard:
         if wrong := [name for name in added if not re.fullmatch(FUNCTION_NAME, name)]:
             raise InputError(f"{wrong[0]!r} is not a function's name")
         self.dialect = dialect_named(dialect)
+        if row_security and not self.dialect.has_row_security:
+            raise InputError(f"row_security cannot be set for {self.dialect.name}, which has no row-level security")
         self.catalog = Catalog(schema, self.dialect, default_schema, tenant_columns, masked_columns)
         self.functions = self.dialect.functions | {name.upper() for name in added}
         self.max_rows, self.max_offset = max_rows, max_offset
@@ -108,6 +111,7 @@ class SqlGuard:
         if checker.reasons:
             raise Rejected(*checker.reasons)
 
+        name_function_rows(tokens, checker.function_uses, checker.mentioned)
         projections = project_tables(tokens, checker.uses, checker.mentioned, self.catalog, tenant, self._fenced)
         if dialect.name in ("sqlite", "mysql"):
             keep_output_names(tokens, sql, dialect)

@@ -111,7 +111,7 @@ class Outline:
             return "::INT", self._type_end(end)
         if word == ":" and dialect.name == "snowflake":
             return "", self._path_end(index)
-        if word == "," and caller == "CONVERT":
+        if word == "," and caller == "CONVERT" and dialect.name == "mysql":
             return "", self._type_end(end)
         if token.kind == "symbol":
             return _STAND_INS.get(word, word), end

@@ -34,7 +34,6 @@ class QueryChecker(SourceChecker):
     def query(self, node: exp.Expr, outer: Scope, started: Callable[[Relation], None] | None = None) -> Relation:
         """`started` hears the columns of a set operation's first branch, which a recursive CTE needs."""
         check_parts(node)
-        functions_outside = len(self.functions_around)
         if ctes := node.args.get("with_"):
             outer = self._with(ctes, outer)
         if isinstance(node, exp.Select):
@@ -51,8 +50,6 @@ class QueryChecker(SourceChecker):
         else:
             raise Rejected("syntax error in a subquery")
         self._limits(node, relation.scope or outer)
-        if not (isinstance(node.parent, exp.Subquery) and node.arg_key == "this"):
-            del self.functions_around[functions_outside:]  # not sooner: a clause after the bracket sees inside it
         return relation
 
     def _limits(self, node: exp.Expr, scope: Scope) -> None:
@@ -197,6 +194,9 @@ class QueryChecker(SourceChecker):
                 source.use.dependents.append(name)
 
     def _item(self, item: exp.Expr, scope: Scope, everything: Columns, result: Relation) -> None:
+        value = item.unalias().unnest() if not isinstance(item.unalias(), exp.Query) else None
+        if value is not item and isinstance(value, exp.Column) and value.is_star:  # PostgreSQL still expands it
+            raise Rejected("write table.* without brackets or an alias")
         if isinstance(item, exp.Alias):
             self.expression(item.this, scope)
             result.columns.append(self.name(item.args["alias"]))

@@ -9,6 +9,7 @@ function.
 from collections.abc import Collection
 
 from broker.sql.dialects import Dialect
+from broker.sql.function_rows import names_only_columns
 from broker.sql.outline import TYPE_WORDS
 from broker.sql.tokens import MAX_TOKENS, Rejected, tokenize
 from broker.sql.vocabulary import UNITS
@@ -26,12 +27,20 @@ def recheck(
     brackets: list[tuple[str, str]] = []  # for each open one, the word before it and the clause that it interrupts
     clause = ""  # SELECT, FROM, or empty
     table_due = False
+    calls: list[int] = []  # the functions that stand for tables
     for index, token in enumerate(tokens):
         word, before, after = spelling[index], spelling[index - 1], spelling[index + 1]
         if word == ";" or (token.kind == "word" and not _is_known(spelling, index, dialect, functions)):
             raise Rejected(_UNSAFE)
         if word == "IN" and after not in ("(", "UNNEST") and [caller for caller, _ in brackets[-1:]] != ["POSITION"]:
             raise Rejected(_UNSAFE)  # SQLite takes a table there
+        if (
+            word == "."
+            and dialect.name == "postgres"
+            and after in ("name", "*")
+            and not _is_qualifier(spelling, index - 1)
+        ):
+            raise Rejected(_UNSAFE)  # a field of a value, which may be a call
         if token.kind == "name" and after == "string":
             raise Rejected(_UNSAFE)  # PostgreSQL reads a value of that type, which may be a table's or `regclass`
         if token.kind == "name" and after == "(" and token.text not in cte_names:
@@ -48,9 +57,11 @@ def recheck(
         elif table_due:
             if word in ("LATERAL", "TABLE") and after in ("(", *dialect.table_functions, *functions):
                 continue
-            is_function = token.kind == "word" and (after == "(" or (after == "." and spelling[index + 3] == "("))
+            is_function = token.kind == "word" and (after == "." or (after == "(" and word in functions))
             if not is_function and (token.text not in cte_names or after == "."):
                 raise Rejected(_UNSAFE)
+            if is_function:
+                calls.append(index)
             table_due = False
         elif word == "JOIN" or (word == "FROM" and clause and not _is_distinct_from(spelling, index)):
             clause, table_due = "FROM", True
@@ -58,6 +69,12 @@ def recheck(
             table_due = True
         elif clause == "FROM" and _ends_from(word, after, spelling[index + 2]):
             clause = "SELECT"
+    if dialect.name == "postgres" and calls and not names_only_columns(tokens, calls):
+        raise Rejected(_UNSAFE)
+
+
+def _is_qualifier(spelling: list[str], index: int) -> bool:
+    return spelling[index] == "name" and spelling[index - 1] != "."
 
 
 def _is_known(spelling: list[str], index: int, dialect: Dialect, functions: frozenset[str]) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from broker.sql.catalog import Table
+from broker.sql.tokens import Token
 
 Columns = list[str | None]
 """In order; None for one that has no name."""
@@ -49,6 +50,17 @@ class Source:
     name: str | None
     relation: Relation
     use: TableUse | None = None
+    mentions: list[Token] = field(default_factory=list)  # of its name, in expressions
+
+
+@dataclass(eq=False)
+class FunctionUse:
+    """A function in one of PostgreSQL's FROM clauses."""
+
+    source: Source
+    index: int
+    alias_end: int = 0  # past the tokens of its alias, if it has one
+    listed: int = 0  # how many columns the alias names
 
 
 Read = tuple[Source, str]

@@ -6,7 +6,7 @@ from broker.sql.catalog import Catalog
 from broker.sql.expressions import ExpressionChecker
 from broker.sql.outline import Outline
 from broker.sql.parts import check_parts
-from broker.sql.scopes import Columns, Relation, Scope, Source, TableUse
+from broker.sql.scopes import Columns, FunctionUse, Relation, Scope, Source, TableUse
 from broker.sql.tokens import Rejected
 
 MAX_SOURCES = 200
@@ -17,6 +17,7 @@ class SourceChecker(ExpressionChecker):
     def __init__(self, outline: Outline, catalog: Catalog) -> None:
         super().__init__(outline, catalog)
         self.uses: list[TableUse] = []
+        self.function_uses: list[FunctionUse] = []
         self._sources_met = 0
 
     def from_clause(self, first: exp.Expr, joins: list[exp.Join] | None, scope: Scope) -> Columns:
@@ -142,14 +143,14 @@ class SourceChecker(ExpressionChecker):
                 self.refuse(f"function not allowed in FROM: {self.shown(node.this)}")
         elif function == "UNNEST" and len(node.this.expressions) > 1:
             known = "unnest " * len(node.this.expressions)
-        if postgres and known == "" and name and alias and not alias.args.get("columns"):
-            token = self.outline.token(alias.this)  # named outright, since a value with fields would name its own
-            token.out = f"{token.out}({token.out})"
-        name = name or self.dialect.fold(function.lower(), quoted=False)
+        name = name or self.dialect.fold(function.rpartition(".")[2].lower(), quoted=False)
         columns: Columns = [*known.split()] if known else [name if known == "" else None]
         source = Source(name, Relation([*columns, "ordinality"] if node.args.get("ordinality") else columns))
         if postgres:
-            self.functions_around.append(source)
+            self.function_uses.append(use := FunctionUse(source, self.outline.index(node.this)))
+            if alias:
+                use.listed = len(alias.columns)
+                use.alias_end = self.outline.index([alias.this, *alias.columns][-1]) + 1 + bool(use.listed)
         return source
 
     def _unnest(self, node: exp.Unnest, name: str | None, scope: Scope) -> Source:

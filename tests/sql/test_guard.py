@@ -1,8 +1,11 @@
 """Ways around the guard that the labelled cases do not try, and its options."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
+import psycopg
 import pytest
 
 from broker.errors import InputError
@@ -10,6 +13,7 @@ from broker.sql import SqlGuard
 from broker.sql.dialects import DIALECTS as BY_NAME
 from broker.sql.recheck import recheck
 from broker.sql.tokens import Rejected
+from tests.support.postgres import new_database
 from tests.support.sales import DIALECTS, ROLE, TENANT, analyst_guard, outcome
 
 GUARDS = {dialect: analyst_guard(dialect) for dialect in DIALECTS}
@@ -68,6 +72,13 @@ BY_DIALECT = {
         f"SELECT ((SELECT 1 FROM {SETTING}) ORDER BY t.current_setting::int) FROM (SELECT 1 AS current_setting) t",
         f"SELECT (((SELECT 1 FROM {SETTING})) ORDER BY (SELECT t.ts_stat)) FROM (SELECT 1 AS ts_stat) t",
         f"SELECT ((SELECT 1 FROM {SETTING}) LIMIT t.ts_stat) FROM (SELECT 1 AS ts_stat) t",
+        f"SELECT ARRAY((SELECT 1 FROM {SETTING}) ORDER BY t.ts_stat) FROM (SELECT 1 AS ts_stat) t",
+        f"SELECT EXISTS((SELECT 1 FROM {SETTING}) ORDER BY t.ts_stat) FROM (SELECT 1 AS ts_stat) t",
+        f"SELECT ARRAY((SELECT 1 FROM {SETTING}) ORDER BY t.ts_stat LIMIT 1) FROM (SELECT 1 AS ts_stat) t",
+        "SELECT convert.pg_typeof FROM (SELECT 1, 2 AS pg_typeof) convert(a, text)",
+        "SELECT t.pg_typeof FROM (SELECT a.* AS pg_typeof FROM (SELECT 1 x) a) t",
+        "SELECT t.pg_typeof FROM (SELECT ((a.*)) AS pg_typeof FROM (SELECT 1 x) a) t",
+        "SELECT 1 FROM ONLY (hr.employees)",
         "SELECT ((SELECT 1 FROM regions t) ORDER BY t.pg_typeof) FROM (SELECT 1 AS pg_typeof) t",
         "SELECT (SELECT 1 FROM regions t LIMIT t.pg_typeof) FROM (SELECT 1 AS pg_typeof) t",
         "SELECT t.pg_typeof FROM (SELECT +pg_typeof FROM (SELECT 1 AS pg_typeof) a) t",
@@ -186,6 +197,12 @@ def test_a_name_never_reaches_the_engine_as_a_keyword(word, worlds):
         "SELECT \"regclass\" 'hr.employees'",
         'SELECT "hr".LOWER(1)',
         "SELECT 1; SELECT 2",
+        'SELECT 1 FROM ONLY ("employees") AS "e"',
+        'SELECT "lower"."ts_stat" FROM LOWER(1)',
+        'SELECT "t"."ts_stat" FROM "_cte1", LATERAL LOWER((1)) AS "t"',
+        'SELECT ARRAY((SELECT 1 FROM LOWER(1) AS "t"("t")) ORDER BY "t"."ts_stat") FROM "_cte1" "t"',
+        'SELECT ("a")."ts_stat" FROM "_cte1"',
+        'SELECT "a"[1]."ts_stat" FROM "_cte1"',
     ],
 )
 def test_the_second_check_stands_alone(text):
@@ -242,6 +259,32 @@ def test_functions_can_be_added():
     assert not guard.check("SELECT fiscal_year(1)").allowed
 
 
+def test_an_added_function_in_from_is_known_by_its_last_name():
+    guard = analyst_guard(functions=["util.tidy"])
+    assert guard.check("SELECT tidy FROM util.tidy('a')").allowed
+    assert not guard.check("SELECT (SELECT tidy.ts_stat FROM util.tidy('a')) FROM (SELECT 1 AS ts_stat) tidy").allowed
+
+
+@pytest.mark.parametrize(
+    ("dialect", "kind", "held", "near"),
+    [
+        ("sqlite", "TEXT COLLATE NOCASE", "acme", "ACME"),
+        ("sqlite", "TEXT COLLATE RTRIM", "acme", "acme "),
+        ("sqlite", "STRING", "42", "042"),
+        ("postgres", "CHAR(8)", "acme", "acme "),
+        ("postgres", "REAL", "42", "042"),
+    ],
+)
+def test_only_a_tenants_exact_spelling_matches(dialect, kind, held, near):
+    schema = "main" if dialect == "sqlite" else "public"
+    guard = SqlGuard({schema: {"t": {"owner": kind}}}, dialect, tenant_columns={"t": "owner"})
+    with closing(sqlite3.connect(":memory:") if dialect == "sqlite" else psycopg.connect(new_database())) as connection:
+        connection.execute(f"CREATE TABLE t (owner {kind})")
+        connection.execute(f"INSERT INTO t VALUES ('{held}')")
+        for tenant, count in ((held, 1), (near, 0)):
+            assert outcome(connection, guard.check("SELECT COUNT(*) FROM t", tenant).sql)[1] == [(count,)]
+
+
 def test_names_keep_their_case_in_postgres_and_may_have_a_project_in_bigquery():
     guard = SqlGuard({"public": {"User": {"createdAt": "DATE"}}})
     assert guard.check('SELECT "createdAt" FROM "User"').allowed
@@ -296,6 +339,7 @@ def test_limits(sql, reason):
         {"functions": ["a); DROP"]},
         {"dialect": "oracle"},
         {"max_rows": 0},
+        {"dialect": "sqlite", "row_security": True},
     ],
     ids=str,
 )

@@ -139,6 +139,7 @@ def test_the_record_holds_the_executed_sql_the_verdict_and_the_row_count(hub, ex
         (with_sql(dialect="sqlite", schema={"sales": {"orders": {"REGION": "TEXT"}}}), "repeats a name"),
         (merged(POLICY, {"roles": {"clerk": {"tools": [limited(orders=["amout"])]}}}), "did you mean 'amount'"),
         (merged(POLICY, {"roles": {"clerk": {"tools": [limited(orders=[])]}}}), "list of columns"),
+        (with_sql(dialect="sqlite", row_security=True), "sqlite has no row-level security"),
         (with_sql(argument="sql"), "limits only the query"),
         (POLICY | {"rules": {"r": {"tools": ["run_sql"], "args": limited(orders="all")["run_sql"]}}}, "limits only"),
     ],

@@ -101,6 +101,9 @@ SELECT EXTRACT(decades FROM order_date), float8(order_id), INTERVAL '1.26' SECON
 SELECT m, p.parts[1] FROM regions r, lower(r.manager) m CROSS JOIN LATERAL string_to_array(r.manager, ' ') p(parts)
 SELECT * FROM unnest(ARRAY[1], ARRAY[2]) t, generate_series(1, 2) WITH ORDINALITY g
 WITH a AS (SELECT t.x FROM unnest(ARRAY[1]) t(x)) SELECT t.y FROM (SELECT t.z AS y FROM a, unnest(ARRAY[2]) t(z)) t
+SELECT t.n, t.v, _fn1.a FROM (SELECT COUNT(t.*) AS n, MAX(t ->> 0) AS v FROM jsonb_array_elements('[[1]]') AS t) t, (SELECT 1 AS a) _fn1
+SELECT t.k, t.value, u.ordinality, u.u, (SELECT MAX(t.t) FROM generate_series(1, 2) t) FROM json_each_text('{"a": 1}') t(k), unnest(ARRAY[7]) WITH ORDINALITY u
+SELECT generate_series.generate_series, e, u.ordinality FROM generate_series(1, 2) JOIN jsonb_array_elements('[1]') e ON TRUE, unnest(to_tsvector('simple', 'a')) WITH ORDINALITY u(w)
 SELECT r.region, COUNT(o) FROM regions r LEFT JOIN orders o USING (region) GROUP BY r.region
 
 -- sqlite
