@@ -94,7 +94,9 @@ def _objection(ledger: Ledger, authority: Authority, leave: Leave) -> Refusal | 
     try:
         caller = Chain.load(ledger, authority, leave.holder)
         endings.require_open(caller)
-        remote_requests.reachable(caller, leave.peer.name)
+        if remote_requests.reachable(caller, leave.peer.name) != leave.peer:
+            hint = "Subscribe to the task again."
+            raise Refusal(Reason.UNAVAILABLE, "the agent has another card or other settings now", hint=hint)
         job, row = caller.at(leave.job).grant, ledger.get(RemoteJob, leave.job)
         if job.ending and not (row and row.state in ENDED):  # if the peer ended it, its last events are on their way
             raise Refusal(job.ending, "the job has ended")

@@ -5,10 +5,15 @@ import json
 import ssl
 from contextlib import ExitStack
 
+import grpc
 import httpx
 import pytest
 
+from broker.a2a.grpc import GrpcGateway
+from broker.core.documents import canonical, document_hash
+from broker.protocol import protobuf
 from broker.service.watches import MAX_FOR_A_JOB
+from broker.store.fairness import FairRoom
 from tests.a2a_gateway.test_rules import Client, events, message, why
 from tests.support.remote import TOKEN, Gateway, assert_replays, eventually
 
@@ -19,6 +24,7 @@ AGENTS = {
     "travel-grpc": {"remote": {"binding": "GRPC"}},
     "priced": PRICED,
     "paused": {},
+    "moving": {},
 }
 
 
@@ -122,3 +128,39 @@ def test_an_error_that_quotes_the_vendors_credential_does_not_pass_it_on(gateway
         text = client.rpc(method, {"message": message(f"refuse {TOKEN}")}).text
         assert "refuse ***" in text
         assert TOKEN not in text
+
+
+def test_a_stream_does_not_stay_at_the_endpoint_of_a_card_that_was_replaced(gateway, vendor):
+    client = Client(gateway, "moving")
+    vendor.card["supportedInterfaces"].pop(0)
+    new_hash = document_hash(canonical(vendor.card))
+    with client.stream("wait") as response:
+        stream = events(response)
+        task_id = next(stream)["task"]["id"]
+        gateway.operator.approve_card("moving", new_hash)
+        # The broker may also look in the moment between fetching the new card and approving it.
+        assert list(stream)[-1]["error"]["details"][0]["reason"] in ("UNAVAILABLE", "CARD_NOT_APPROVED")
+    assert client.rpc("GetTask", {"id": task_id}).json()["result"]["status"]["state"] == "TASK_STATE_WORKING"
+    assert f"/rest/tasks/{task_id}" in [path for path, _ in vendor.requests]
+
+
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+def test_large_requests_over_grpc_need_room_too(hub_for, vendor, method):
+    hub = hub_for()
+    hub.engine.service.room = FairRoom(100_000)
+    request = protobuf.to_bytes("SendMessageRequest", {"tenant": "travel", "message": message("x" * 100_000)})
+
+    async def orchestrator(context):
+        return "orchestrator"
+
+    async def refusal():
+        handlers = GrpcGateway(hub.engine.service, orchestrator).handlers()
+        server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(protobuf.SERVICE, handlers)])
+        port = server.add_insecure_port("127.0.0.1:0")
+        await server.start()
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+            details = await channel.unary_stream(f"/{protobuf.SERVICE}/{method}")(request).details()
+        await server.stop(0)
+        return details
+
+    assert hub.run(refusal()) == "overloaded"
