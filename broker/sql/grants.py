@@ -7,10 +7,11 @@ from broker.sql.catalog import Catalog, Table
 from broker.sql.dialects import POSTGRES
 
 TENANT_SETTING: Final = "broker.tenant"
+NO_TENANT = "broker.no_tenant_was_given"
 # Without a tenant this fails, where no rows would look like an answer.
 _SET_TENANT = (
     f"current_setting(CASE WHEN current_setting('{TENANT_SETTING}', true) <> '' THEN '{TENANT_SETTING}'"
-    " ELSE 'broker.no_tenant_was_given' END)"
+    f" ELSE '{NO_TENANT}' END)"
 )
 
 _quote, _literal = POSTGRES.quote, POSTGRES.literal

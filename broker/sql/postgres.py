@@ -1,5 +1,7 @@
 """Runs a checked query on PostgreSQL. Needs the `postgres` extra."""
 
+import socket
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
@@ -14,14 +16,20 @@ with needing("postgres"):
 
 from broker.errors import InputError
 from broker.sql.catalog import Tenant
-from broker.sql.grants import TENANT_SETTING
+from broker.sql.grants import NO_TENANT, TENANT_SETTING
 from broker.sql.results import QueryFailed, ResultFilter, Rows
 
 Row = tuple[Any, ...]
 Connection = psycopg.Connection[Row]
 
 _MAX_IDLE = 8
+_GRACE_SECONDS = 1.0  # for the server's own time-out, which keeps the connection
+_TOO_LONG = "the query took too long"
 _TOO_LARGE = "a row is larger than the byte cap"
+# Classes of SQLSTATE. The others can tell of what lies behind a view: its functions' messages, servers and files.
+_ABOUT_THE_QUERY = frozenset({"0A", "21", "22", "42", "54"})
+# These must read alike, since a checked query can still have a name looked up, as in to_tsvector('hr.x', '').
+_HIDDEN_OR_ABSENT = frozenset({"3F000", "42501", "42703", "42704", "42P01"})
 # Python's types would round a month to 30 days, and have no place for 'infinity'.
 _AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "uuid", "bytea", "inet", "cidr")
 _RANGES = ("daterange", "tsrange", "tstzrange", "int4range", "int8range", "numrange")
@@ -36,6 +44,43 @@ def connect(dsn: str) -> Connection:
         return psycopg.connect(psycopg.conninfo.make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
     except psycopg.Error as error:
         raise InputError(f"cannot connect to PostgreSQL: {error}") from None
+
+
+def _safe_message(error: psycopg.Error) -> str:
+    """Never the hint or the detail, which can name hidden columns."""
+    code, message = error.sqlstate, error.diag.message_primary
+    if not code or not message:
+        return "the database is not available"
+    if _TOO_LARGE in message:
+        return _TOO_LARGE
+    if NO_TENANT in message:
+        return "no tenant was given"
+    if code in _HIDDEN_OR_ABSENT:
+        return "a name is not found or not allowed"
+    return message if code[:2] in _ABOUT_THE_QUERY else f"the database could not run the query (SQLSTATE {code})"
+
+
+@contextmanager
+def _deadline(connection: Connection, seconds: float) -> Iterator[None]:
+    """Hang up on a server that overruns its time-out, which it does not look at inside functions such as `ltrim`."""
+    passed = threading.Event()
+
+    def hang_up() -> None:
+        passed.set()
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(connection.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
+
+    timer = threading.Timer(seconds + _GRACE_SECONDS, hang_up)
+    timer.start()
+    try:
+        yield
+    except psycopg.Error:
+        if passed.is_set():
+            raise QueryFailed(_TOO_LONG) from None
+        raise
+    finally:
+        timer.cancel()
+        timer.join()  # before the connection can go to another query
 
 
 class PostgresExecutor:
@@ -58,7 +103,7 @@ class PostgresExecutor:
     def run(self, query: str, tenant: Tenant = None) -> Rows:
         """Run the `sql` of an allowing verdict. `tenant` is for row-level security. Raises QueryFailed."""
         try:
-            with self._transaction(tenant) as connection:
+            with self._transaction(tenant) as connection, _deadline(connection, self._timeout_ms / 1000):
                 cursor, statement = connection.cursor(), self._bounded(query)
                 # Binary results need the extended protocol, which takes one statement only.
                 ((plans,),) = cursor.execute(b"EXPLAIN (FORMAT JSON) " + statement, binary=True).fetchall()
@@ -66,11 +111,11 @@ class PostgresExecutor:
                     raise QueryFailed("the query is too costly; filter or aggregate earlier, and join fewer rows")
                 return self._collect(cursor, statement)
         except psycopg.errors.QueryCanceled:
-            raise QueryFailed("the query took too long") from None
+            raise QueryFailed(_TOO_LONG) from None
         except psycopg.Error as error:
-            # The hint and the detail can name hidden columns.
-            message = error.diag.message_primary or "the database is not available"
-            raise self._results.failure(_TOO_LARGE if _TOO_LARGE in message else message) from None
+            raise self._results.failure(_safe_message(error)) from None
+        except (RecursionError, ValueError):  # valid to the server, such as JSON that is nested thousands deep
+            raise QueryFailed("a value is nested too deeply, too long or not valid Unicode") from None
 
     def _collect(self, cursor: psycopg.Cursor[Row], statement: bytes) -> Rows:
         with closing(cast(Generator[Row, None, None], cursor.stream(statement))) as stream:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
@@ -101,7 +102,7 @@ def test_each_transaction_has_its_own_tenant(postgres):
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(tenants_seen, [42, 7] * 20)) == [[[42]], [[7]]] * 20
-    with pytest.raises(QueryFailed, match="no_tenant_was_given"):
+    with pytest.raises(QueryFailed, match="no tenant was given"):
         tenants_seen(None)
 
 
@@ -136,6 +137,29 @@ def test_an_error_names_no_hidden_column(postgres):
     assert "card_number" not in str(failure.value)
 
 
+def test_an_error_tells_no_hidden_name_from_an_absent_one(postgres):
+    queries = [GUARD.check(f"SELECT to_tsvector('{schema}.x', '')").sql for schema in ("hr", "absent", "sales")]
+    queries += ["SELECT card_number FROM orders", "SELECT absent FROM orders", "SELECT 1 FROM absent"]
+    for query in queries:
+        with pytest.raises(QueryFailed, match=r"^a name is not found or not allowed$"):
+            postgres.run(query, TENANT)
+
+
+def test_only_errors_about_the_query_are_passed_on(postgres):
+    with pytest.raises(QueryFailed, match="division by zero"):
+        postgres.run("SELECT 1 / 0")
+    dsn = postgres_sales("CREATE FUNCTION public.f() RETURNS int LANGUAGE plpgsql AS $$BEGIN RAISE 'SECRET'; END$$")
+    with PostgresExecutor(with_user(dsn, "sql_analyst")) as executor, pytest.raises(QueryFailed, match=r"P0001\)$"):
+        executor.run("SELECT public.f()")
+
+
+@pytest.mark.parametrize("text", ["repeat('[', 3000) || repeat(']', 3000)", "repeat('1', 5000)", "'\"\\ud800\"'"])
+def test_a_value_that_python_cannot_hold_is_a_failed_query(postgres, text):
+    with pytest.raises(QueryFailed, match="a value is"):
+        postgres.run(f"SELECT ({text})::json")
+    assert postgres.run("SELECT 1").rows == [[1]]
+
+
 def test_caps(runner):
     rows = runner(results=ResultFilter(max_rows=5))("SELECT order_id FROM orders ORDER BY 1")
     assert (rows.rows, rows.capped) == ([[1], [2], [3], [4], [5]], True)
@@ -145,6 +169,8 @@ def test_caps(runner):
     assert 1_900 < sum(len(json.dumps(row)) for row in rows.rows) <= 2_000
     with pytest.raises(QueryFailed, match=r"larger than|too big"):
         run("SELECT " + "replace(" * 3 + "'aaaaaaaa'" + ", 'a', 'aaaaaaaa')" * 3)
+    with pytest.raises(QueryFailed, match="larger than"):
+        run(f"SELECT a, a, a FROM (SELECT '{'a' * 900}' AS a) t")
     empty = run("SELECT region AS a, manager AS a FROM regions WHERE region LIKE '%s%z'")
     assert (empty.columns, empty.rows, empty.capped) == (["a", "a"], [], False)
 
@@ -153,6 +179,29 @@ def test_time_out(runner):
     run = runner(timeout_seconds=0.2)
     with pytest.raises(QueryFailed, match="too long"):
         run(ENDLESS)
+
+
+def test_postgres_is_left_when_it_overruns_its_time_out(database):
+    """The function outlasts the time-out without using the processor, as `ltrim` would with it."""
+    deaf = "BEGIN PERFORM pg_sleep(30); EXCEPTION WHEN query_canceled THEN PERFORM pg_sleep(30); RETURN 1; END"
+    dsn = postgres_sales(f"CREATE FUNCTION public.deaf() RETURNS int LANGUAGE plpgsql AS $${deaf}$$")
+    with PostgresExecutor(with_user(dsn, "sql_pinned"), timeout_seconds=0.5) as executor:
+        with pytest.raises(QueryFailed, match="too long"):
+            executor.run("SELECT public.deaf()")
+        assert executor.run("SELECT 1").rows == [[1]]
+
+
+def test_sqlite_is_stopped_inside_a_function(sqlite_file):
+    run = SqliteExecutor({"sales": sqlite_file}, analyst_guard("sqlite"), timeout_seconds=0.2).run
+    with pytest.raises(QueryFailed, match="too long"):
+        run("SELECT ltrim(printf('%.*c', 40000, 'a'), printf('%.*c', 40000, 'b') || 'a')")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_sqlite_memory_limit(sqlite_file):
+    run = SqliteExecutor({"sales": sqlite_file}, analyst_guard("sqlite"), timeout_seconds=999).run
+    with pytest.raises(QueryFailed, match="too much memory"):
+        run(f"WITH t AS MATERIALIZED (SELECT printf('%.*c', 900000, 'a') AS a) SELECT {', '.join('a' * 700)} FROM t")
 
 
 def test_sqlite_step_limit(sqlite_file):
