@@ -128,6 +128,7 @@ def test_compose_starts_two_brokers_together_on_an_empty_volume(tmp_path):
         collector.posted = lambda path, headers, body: exports.append(path) or (200, {}, b"")
         environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
         assert brokers[0]["environment"].keys() - environment.keys() == {"PGPASSWORD"}
+        environment["OTEL_BSP_SCHEDULE_DELAY"] = "100"
         waits = [stack.enter_context(container(tmp_path, each.get("command"), environment)) for each in brokers]
         one, other = (addresses() for addresses in waits)
 

@@ -11,6 +11,7 @@ from broker.core.reasons import Refusal
 from broker.store import Store, open_backend
 from tests.store.rows import add_one, value_of
 from tests.support.postgres import Server
+from tests.support.remote import eventually
 
 
 @pytest.fixture
@@ -19,8 +20,10 @@ def servers():
     standby = Server(standby_of=primary)
     with psycopg.connect(primary.url(), autocommit=True) as db:
         db.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
-    primary.stop("fast")
-    primary.start()
+        db.execute("SELECT pg_reload_conf()")
+        # Commits begin to wait only once the checkpointer has read that too, which it does before a checkpoint.
+        eventually(lambda: db.execute("SELECT sync_state FROM pg_stat_replication").fetchall() == [("sync",)])
+        db.execute("CHECKPOINT")
     yield primary, standby
     primary.remove()
     standby.remove()
