@@ -41,8 +41,8 @@ def show(admin: Admin, trace: str, as_json: JsonOption = False) -> None:
     if task.unsettled_calls:
         print()
         print_table(
-            ["AGENT", "TOOL", "OUTCOME", "CALL"],
-            [[each.agent, each.tool, each.state, each.call_id] for each in task.unsettled_calls],
+            ["AGENT", "TOOL", "OUTCOME", "RUN", "CALL"],
+            [[each.agent, each.tool, each.state, str(each.run), each.call_id] for each in task.unsettled_calls],
         )
 
 
@@ -66,11 +66,12 @@ def settle(
     call: str,
     happened: Annotated[bool, typer.Option("--happened/--did-not-happen", help="What the system of record shows.")],
     result: Annotated[str, typer.Option(help="JSON that repeats of the call will receive.")] = "null",
+    run: Annotated[int, typer.Option(min=1, max=2**31, help="The run that did not happen, from `task show`.")] = 1,
     note: Note = "",
     as_json: JsonOption = False,
 ) -> None:
     """Say what became of a call whose outcome is unknown. If it did not happen, it may run again."""
-    admin.settle(call.strip().lower(), happened=happened, result=json_value(result, "--result"), note=note)
+    admin.settle(call.strip().lower(), happened=happened, result=json_value(result, "--result"), note=note, run=run)
     print_done(
         f"Recorded that {call} {'happened' if happened else 'did not happen'}.", as_json, call=call, happened=happened
     )

@@ -68,9 +68,13 @@ def reconcile(chain: Chain, call_id: str, outcome: Report, stopped_run: int) -> 
     _settle(chain.at(call.grant), call, outcome, {"reconciled_by": chain.grant.id})
 
 
-def settle_by_operator(chain: Chain, call: Call, outcome: Report, operator: str) -> None:
+def settle_by_operator(chain: Chain, call: Call, run: int, outcome: Report, operator: str) -> None:
     if call.state in ("done", "failed"):
         raise Refusal(Reason.INVALID_REQUEST, f"the call is already {call.state}")
+    if outcome.how == "failed" and run != call.run:
+        raise Refusal(
+            Reason.INVALID_REQUEST, f"the call is at run {call.run}, not {run}: look again, and name that run"
+        )
     _settle(chain.at(call.grant), call, outcome, {"by": operator})
 
 

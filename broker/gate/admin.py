@@ -66,12 +66,11 @@ class Admin(PersonClient):
         """End a grant and its subtree; a trace ID ends the whole task."""
         await self.rpc("Admin.Revoke", pb.RevokeRequest(grant_id=grant_id, note=note))
 
-    async def settle(self, call_id: str, *, happened: bool, result: Any = None, note: str = "") -> None:
+    async def settle(self, call_id: str, *, happened: bool, result: Any = None, note: str = "", run: int = 1) -> None:
         """Say what became of a call whose outcome is unknown. If it did not happen, it may run again."""
         text = to_json(result, "result", Reason.INVALID_REQUEST)
-        await self.rpc(
-            "Admin.SettleCall", pb.SettleCallRequest(call_id=call_id, happened=happened, result_json=text, note=note)
-        )
+        request = pb.SettleCallRequest(call_id=call_id, happened=happened, result_json=text, note=note, run=run)
+        await self.rpc("Admin.SettleCall", request)
 
     async def clear_labels(self, conversation: str, *, tenant: str = "", note: str = "") -> None:
         await self.rpc("Admin.ClearLabels", pb.ClearLabelsRequest(conversation=conversation, tenant=tenant, note=note))

@@ -70,7 +70,9 @@ class AdminApi:
                 view.grants.add(grant_id=grant.id, agent=grant.agent, state=grant.state, used=used, cap=cap)
             for call in ledger.scan(Call, root.task.id):
                 if call.state in ("running", "unknown") and not call.same_as:
-                    view.unsettled_calls.add(call_id=call.id, agent=call.agent, tool=call.tool, state=call.state)
+                    view.unsettled_calls.add(
+                        call_id=call.id, agent=call.agent, tool=call.tool, state=call.state, run=call.run
+                    )
             return view
 
         return await self._service.decide(task)
@@ -90,7 +92,7 @@ class AdminApi:
                 raise Refusal(Reason.INVALID_REQUEST, "say whether the call happened")
             note = wire.text(request.note, "note")
             report = outcomes.Report("done" if request.happened else "failed", request.result_json, message=note)
-            outcomes.settle_by_operator(root, outcomes.find(root, request.call_id), report, person.id)
+            outcomes.settle_by_operator(root, outcomes.find(root, request.call_id), request.run or 1, report, person.id)
 
         await self._service.decide(settle)
         return Empty()

@@ -117,16 +117,18 @@ class Task(_message.Message):
         cap: _broker_pb2.Budget
         def __init__(self, grant_id: _Optional[str] = ..., agent: _Optional[str] = ..., state: _Optional[str] = ..., used: _Optional[_Union[_broker_pb2.Budget, _Mapping]] = ..., cap: _Optional[_Union[_broker_pb2.Budget, _Mapping]] = ...) -> None: ...
     class UnsettledCall(_message.Message):
-        __slots__ = ("call_id", "agent", "tool", "state")
+        __slots__ = ("call_id", "agent", "tool", "state", "run")
         CALL_ID_FIELD_NUMBER: _ClassVar[int]
         AGENT_FIELD_NUMBER: _ClassVar[int]
         TOOL_FIELD_NUMBER: _ClassVar[int]
         STATE_FIELD_NUMBER: _ClassVar[int]
+        RUN_FIELD_NUMBER: _ClassVar[int]
         call_id: str
         agent: str
         tool: str
         state: str
-        def __init__(self, call_id: _Optional[str] = ..., agent: _Optional[str] = ..., tool: _Optional[str] = ..., state: _Optional[str] = ...) -> None: ...
+        run: int
+        def __init__(self, call_id: _Optional[str] = ..., agent: _Optional[str] = ..., tool: _Optional[str] = ..., state: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
@@ -150,16 +152,18 @@ class RevokeRequest(_message.Message):
     def __init__(self, grant_id: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
 
 class SettleCallRequest(_message.Message):
-    __slots__ = ("call_id", "happened", "result_json", "note")
+    __slots__ = ("call_id", "happened", "result_json", "note", "run")
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     HAPPENED_FIELD_NUMBER: _ClassVar[int]
     RESULT_JSON_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
     call_id: str
     happened: bool
     result_json: str
     note: str
-    def __init__(self, call_id: _Optional[str] = ..., happened: bool = ..., result_json: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
+    run: int
+    def __init__(self, call_id: _Optional[str] = ..., happened: bool = ..., result_json: _Optional[str] = ..., note: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
 
 class ClearLabelsRequest(_message.Message):
     __slots__ = ("conversation", "tenant", "note")

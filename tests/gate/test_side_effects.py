@@ -117,6 +117,19 @@ def test_an_operator_can_let_it_run_again(hub, gate):
     assert gate.call(*REFUND, lambda amount_usd: current_call().id) == call_id
 
 
+def test_an_operators_word_on_one_run_says_nothing_of_the_next(hub, gate):
+    call_id = make_unknown(gate)
+    hub.operator.settle(call_id, happened=False)
+    make_unknown(gate)
+    with refused("invalid_request"):
+        hub.operator.settle(call_id, happened=False)
+    with refused("outcome_unknown"):
+        gate.call(*REFUND, must_not_run)
+    [unsettled] = hub.operator.task(gate.trace_id).unsettled_calls
+    hub.operator.settle(call_id, happened=False, run=unsettled.run)
+    assert (unsettled.run, gate.call(*REFUND, echo)) == (2, REFUND[1])
+
+
 def test_a_reconcile_hook_settles_it(gate):
     call_id = make_unknown(gate)
     for unsure in (lambda amount_usd: None, raising(OSError())):
