@@ -69,12 +69,15 @@ class QueryChecker(SourceChecker):
         """Each CTE gets a new name, so that the engine can never take a mention of one for a real table."""
         check_parts(node)
         scope = Scope(outer)
+        if node.args.get("recursive") or self.dialect.name == "sqlite":
+            scope.later_ctes = {self.name(cte.args["alias"].this) for cte in node.expressions}
         for cte in node.expressions:
             check_parts(cte)
             alias = cte.args["alias"]
             name, emitted = self.name(alias.this), self.dialect.quote(f"_cte{len(self.cte_names) + 1}")
             self.outline.token(alias.this).out = emitted
             self.cte_names.add(emitted)
+            scope.later_ctes.discard(name)
 
             define = partial(self._define, scope, name, emitted, alias)
             recursive = node.args.get("recursive") or self.dialect.name in ("sqlite", "snowflake")

@@ -7,7 +7,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from broker.sql.catalog import Table
-from broker.sql.tokens import Token
+from broker.sql.tokens import Rejected, Token
 
 Columns = list[str | None]
 """In order; None for one that has no name."""
@@ -76,6 +76,7 @@ class Cte:
 class Scope:
     parent: "Scope | None" = None
     ctes: dict[str, Cte] = field(default_factory=dict)
+    later_ctes: set[str] = field(default_factory=set)  # not yet defined, but the engine would find them
     sources: list[Source] = field(default_factory=list)
     aliases: set[str | None] = field(default_factory=set)  # output names that expressions may use
     # Columns of `sources` read outside any aggregate, in the order met.
@@ -89,7 +90,12 @@ class Scope:
             scope = scope.parent
 
     def cte(self, name: str) -> Cte | None:
-        return next((scope.ctes[name] for scope in self.outwards() if name in scope.ctes), None)
+        for scope in self.outwards():
+            if name in scope.ctes:
+                return scope.ctes[name]
+            if name in scope.later_ctes:
+                raise Rejected("define each CTE before those that read it")
+        return None
 
     def source(self, name: str, having: str | None = None) -> tuple["Scope", Source] | None:
         for scope in self.outwards():

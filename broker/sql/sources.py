@@ -149,6 +149,8 @@ class SourceChecker(ExpressionChecker):
         if postgres:
             self.function_uses.append(use := FunctionUse(source, self.outline.index(node.this)))
             if alias:
+                if not name or not all(isinstance(column, exp.Identifier) for column in alias.columns):
+                    raise Rejected("a function's alias may list the names of its columns, but not their types")
                 use.listed = len(alias.columns)
                 use.alias_end = self.outline.index([alias.this, *alias.columns][-1]) + 1 + bool(use.listed)
         return source
