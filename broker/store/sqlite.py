@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
+CHECKPOINT_PAGES = 8000  # of the write-ahead log; the commit that passes this waits for them to be copied
 KEPT_WAL_BYTES = 64 * 1024 * 1024  # the write-ahead log grows while a backup reads, and would stay that large
 
 # Step N takes a database from format N to N + 1. A released step never changes.
@@ -154,6 +155,7 @@ class Sqlite(Backend):
         db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
+        db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
         db.execute(f"PRAGMA journal_size_limit = {KEPT_WAL_BYTES}")
         db.execute("PRAGMA secure_delete = ON")  # or erased text would stay in free pages
         return db
