@@ -15,6 +15,7 @@ with needing("postgres"):
     from psycopg.types.string import TextLoader
 
 from broker.errors import InputError
+from broker.libpq import tls_default
 from broker.sql.catalog import Tenant
 from broker.sql.grants import NO_TENANT, TENANT_SETTING
 from broker.sql.results import QueryFailed, ResultFilter, Rows
@@ -40,6 +41,7 @@ def connect(dsn: str) -> Connection:
         settings = {"connect_timeout": "10", **psycopg.conninfo.conninfo_to_dict(dsn), "client_encoding": "UTF8"}
     except psycopg.Error:  # whose message may quote the password
         raise InputError("not a PostgreSQL connection string, such as postgresql://user@host/database") from None
+    settings |= tls_default(settings)
     try:
         return psycopg.connect(psycopg.conninfo.make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
     except psycopg.Error as error:

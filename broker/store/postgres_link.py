@@ -11,6 +11,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
 from broker.errors import InputError
+from broker.libpq import tls_default
 from broker.store.backend import StoreError
 
 HOLD_SECONDS = 3.0  # the database drops a broker that is silent for this long in a transaction
@@ -43,8 +44,10 @@ def name_of(url: str) -> str:
 
 
 def connect(url: str, *, idle_seconds: float = 0) -> psycopg.Connection[Any]:
-    given = {*conninfo_to_dict(url), *(name for name, variable in _VARIABLES.items() if os.environ.get(variable))}
+    settings = conninfo_to_dict(url)
+    given = {*settings, *(name for name, variable in _VARIABLES.items() if os.environ.get(variable))}
     options: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in given}
+    options |= tls_default(settings)
     db = psycopg.connect(url, autocommit=True, prepare_threshold=None, client_encoding="UTF8", **options)
     db.execute(
         f"""

@@ -15,6 +15,7 @@ x-broker: &broker
     postgres: {condition: service_healthy}
   environment:
     PGHOST: postgres
+    PGSSLMODE: disable  # the network is Compose's own, on one machine
     PGUSER: broker
     PGPASSWORD: ${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD in .env}
     OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318

@@ -121,7 +121,8 @@ def test_compose_starts_two_brokers_together_on_an_empty_volume(tmp_path):
     with psycopg.connect(server.url()) as db:
         with_password = db.execute("SELECT rolsuper FROM pg_authid WHERE rolpassword IS NOT NULL").fetchall()
     assert set(with_password) == {(False,)}
-    environment, exports = {"PGHOST": str(server.folder), "PGUSER": brokers[0]["environment"]["PGUSER"]}, []
+    environment, exports = {name: brokers[0]["environment"][name] for name in ("PGUSER", "PGSSLMODE")}, []
+    environment["PGHOST"] = str(server.folder)
 
     with ExitStack() as stack:
         collector = stack.enter_context(IdentityProvider())  # any server that takes a POST

@@ -54,7 +54,8 @@ def test_errors_and_libraries_quote_no_values(capfd):
 
 
 @pytest.mark.parametrize("log_format", ["JSON", "text"])
-def test_no_text_forges_a_line(capfd, log_format):
+def test_no_text_forges_a_line(capfd, log_format, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # pytest cannot pass half a surrogate between workers
     with logs.logging_to_standard_error(Telemetry(log_format=log_format)):
         log.warning("%s", "a\nb\r\x1b[2J\u2028\ud800", extra={"fields": {"name": "c\nd\u2028\u202e\x9b"}})
     [line] = capfd.readouterr().err.splitlines()
