@@ -50,9 +50,8 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
     # Only workers share a port, or a second broker could take half of the traffic unnoticed.
     server = grpc.aio.server(options=[*OPTIONS, ("grpc.so_reuseport", int(bool(service.worker)))])
     table = method_handlers(service, by_certificate=by_certificate)
-    for name, methods in table.items():
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
-        server.add_registered_method_handlers(name, methods)
+    # Not as registered methods: grpc.aio waits on one future for each of those, and walks them all for every call.
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in table.items()])
     reflection.enable_server_reflection([*table, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)

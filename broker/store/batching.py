@@ -16,6 +16,8 @@ from broker.store.fairness import FairQueue
 T = TypeVar("T")
 
 MAX_QUEUED = 4096
+MAX_WAITED_FOR = 48
+LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_1, 0.001
 MAX_BATCH = 256
 MAX_BATCH_SECONDS = 0.05  # of deciding; after that, large requests yield to the next transaction
 MAX_CACHE_BYTES = 16 * 1024 * 1024
@@ -62,6 +64,7 @@ class Store:
         self._committer: asyncio.Task[None] | None = None
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._closed = False
+        self._expected = 1  # the size of batch that the present load can fill
 
     @property
     def queued(self) -> int:
@@ -107,6 +110,7 @@ class Store:
     async def _drain(self) -> None:
         may_guess = True
         while self._queue:
+            await self._gather()
             batch: list[Queued] = []
             try:
                 await self._transact(batch, may_guess)
@@ -118,6 +122,22 @@ class Store:
             except Exception as error:
                 await self._fail(batch, error)
         self._committer = None
+
+    async def _gather(self) -> None:
+        """Let a batch fill while requests keep coming, since a commit costs as much as several decisions.
+
+        The size that is waited for grows each time it is met, and shrinks at a lull. A lone caller never waits.
+        """
+        lull_seconds = min(self._expected * LULL_SECONDS_EACH, MAX_LULL_SECONDS)
+        waiting, grew_at = len(self._queue), time.monotonic()
+        while waiting < self._expected:
+            await asyncio.sleep(0)  # a timer would take a whole millisecond
+            if len(self._queue) > waiting:
+                waiting, grew_at = len(self._queue), time.monotonic()
+            elif time.monotonic() - grew_at > lull_seconds:
+                self._expected = max(1, self._expected * 3 // 4)
+                return
+        self._expected = min(waiting + waiting // 4, self._expected + 4, MAX_WAITED_FOR)
 
     async def _transact(self, batch: list[Queued], may_guess: bool) -> None:
         now, stale = await self.backend.begin(may_guess=may_guess)
