@@ -83,7 +83,8 @@ def test_the_network_is_there_when_asked_for(run, listeners):
 
 def test_no_variable_or_process_of_the_host_shows(run, monkeypatch):
     monkeypatch.setenv("CLOUD_KEY", "canary-4711")
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as neighbour:
+    with subprocess.Popen(["sh", "-c", "echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+        neighbour.stdout.readline()  # until it runs, its environment reads as empty
         script = f"env; grep -ah canary /proc/{neighbour.pid}/environ /proc/$PPID/environ; ls /proc/self/fd"
         assert "canary-4711" in Path(f"/proc/{neighbour.pid}/environ").read_text()
         outcome = run(["sh", "-c", script])
