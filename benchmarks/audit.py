@@ -7,7 +7,6 @@ where every value is common and nothing matches. `long_task` is one task of 10,0
 near 1 between their peaks. The files are in the system's cache.
 """
 
-import asyncio
 import itertools
 import json
 import statistics
@@ -24,10 +23,6 @@ from broker import Admin
 from broker.audit.events import Filter
 from broker.audit.evidence import verify
 from broker.audit.notes import parse_keys
-from broker.core import calls, delegation, endings, outcomes, tasks
-from broker.core.amounts import Cap
-from broker.core.principals import User
-from broker.service.runtime import Service
 from broker.workspace import Workspace
 
 PEOPLE = {"auditor": {"roles": ["employee"], "all_tenants": True}}
@@ -40,7 +35,7 @@ def run(quick: bool) -> dict:
         traces = harness.fill(workspace, records // 10)
         _, _, small_peak = _verify(workspace)
         traces += harness.fill(workspace, records - records // 10)
-        long_task = asyncio.run(_add_long_task(workspace, records // 100))
+        long_task = harness.add_long_task(workspace, records // 100)
         with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (_, addresses):
             token = workspace.issuer.person_token("fran", ["employee"], "tenant-0")
             with Admin.connect(addresses["tokens"], token, ca=workspace.ca_path, timeout=600) as admin:
@@ -96,23 +91,6 @@ def _ask(admin: Admin, traces: list[str]) -> dict:
         "export_evidence_ms": statistics.median(_milliseconds(audit.evidence, trace) for trace in sample),
         "verify_evidence_ms": _milliseconds(verify, file, keys),
     }
-
-
-async def _add_long_task(workspace: Workspace, count: int) -> str:
-    def whole_task(ledger, authority) -> str:
-        user = User("patient", ("employee",), "tenant-0")
-        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest("long", "Help me"))
-        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-        job = delegation.delegate(root, request, None)
-        for number in range(count):
-            args = json.dumps({"title": f"Ticket {number}", "queue": "it"})
-            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
-            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{number}"'))
-        endings.complete(root, '"Done"', [])
-        return root.task.id
-
-    async with Service.running(workspace, workspace.policy_path) as service:
-        return await service.decide(whole_task)
 
 
 def _ask_about_long_task(admin: Admin, trace_id: str) -> dict:

@@ -6,8 +6,6 @@ inbox, which has only the session and the frame to pay for. All records are of t
 all. The files are in the system's cache.
 """
 
-import asyncio
-import json
 import re
 import statistics
 import tempfile
@@ -18,12 +16,7 @@ import httpx
 from benchmarks import harness
 from broker.config import Listen
 from broker.console.links import sign_in_link
-from broker.core import calls, delegation, endings, outcomes, tasks
-from broker.core.amounts import Cap
-from broker.core.authority import Authority
-from broker.core.ledger import Ledger
-from broker.core.principals import Person, User
-from broker.service.runtime import Service
+from broker.core.principals import Person
 from broker.workspace import Workspace
 
 LONG_TASK_CALLS = 10_000
@@ -41,7 +34,7 @@ def prepare(folder: Path, records: int) -> tuple[Workspace, str, str]:
     """The store, a task of the usual size, and the long one."""
     workspace = harness.make_workspace(folder, harness.policy() | {"people": PEOPLE}, listen=LISTEN)
     traces = harness.fill(workspace, records - 2 * LONG_TASK_CALLS)
-    return workspace, traces[len(traces) // 2], asyncio.run(_add_long_task(workspace))
+    return workspace, traces[len(traces) // 2], harness.add_long_task(workspace, LONG_TASK_CALLS)
 
 
 def measure(workspace: Workspace, usual: str, long: str) -> dict:
@@ -79,21 +72,3 @@ def _time(client: httpx.Client, path: str) -> dict:
         "again_ms": round(statistics.median(each.elapsed.total_seconds() for each in again) * 1000, 1),
         "kilobytes": len(first.content) // 1000,
     }
-
-
-async def _add_long_task(workspace: Workspace) -> str:
-    def long_task(ledger: Ledger, authority: Authority) -> str:
-        user = User("user-long", ("employee",), "tenant-0")
-        root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest("long", "File them all"))
-        request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-        job = delegation.delegate(root, request, None)
-        for count in range(LONG_TASK_CALLS):
-            args = json.dumps({"title": f"Ticket number {count}", "queue": "it"})
-            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
-            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{count}"'))
-        endings.complete(job, '"Filed"', [])
-        endings.complete(root, '"Done"', [])
-        return root.task.id
-
-    async with Service.running(workspace, workspace.policy_path) as service:
-        return await service.decide(long_task)

@@ -99,26 +99,39 @@ def open_task(number: int, ledger: Ledger, authority: Authority) -> Chain:
     return delegation.delegate(root, request, None)
 
 
+def _whole_task(number: int, call_count: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
+    user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
+    root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
+    request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
+    job = delegation.delegate(root, request, None)
+    for count in range(call_count):
+        args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
+        leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
+        outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{count}"'))
+    endings.complete(job, '"Filed"', [])
+    endings.complete(root, '"Done"', [])
+    return root.task.id, root.task.records
+
+
+def add_long_task(workspace: Workspace, call_count: int) -> str:
+    """Add one finished task of that many calls. Returns its trace ID."""
+
+    async def add() -> tuple[str, int]:
+        async with Service.running(workspace, workspace.policy_path) as service:
+            return await service.decide(partial(_whole_task, 0, call_count))
+
+    return asyncio.run(add())[0]
+
+
 def fill(workspace: Workspace, records: int) -> list[str]:
     """Add finished tasks of about twenty records each, made by the real decisions. Returns their trace IDs."""
-
-    def whole_task(number: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
-        job = open_task(number, ledger, authority)
-        root = job.parent()
-        for count in range(8):
-            args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
-            leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
-            outcomes.report(job, leave.call_id, leave.run, outcomes.Report("done", f'"INC-{count}"'))
-        endings.complete(job, '"Filed"', [])
-        endings.complete(root, '"Done"', [])
-        return root.task.id, root.task.records
 
     async def add_tasks() -> list[str]:
         made: list[tuple[str, int]] = []
         async with Service.running(workspace, workspace.policy_path) as service:
             while sum(count for _, count in made) < records:
                 numbers = range(len(made), len(made) + 200)
-                made += await asyncio.gather(*(service.decide(partial(whole_task, number)) for number in numbers))
+                made += await asyncio.gather(*(service.decide(partial(_whole_task, number, 8)) for number in numbers))
         return [trace_id for trace_id, _ in made]
 
     return asyncio.run(add_tasks())
