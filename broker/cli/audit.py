@@ -123,8 +123,8 @@ def export(
     """Write a task's evidence file or Mermaid diagram, or records as JSON Lines or CSV."""
     wanted.trace_id = task.strip().lower() or wanted.trace_id
     form = form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.EVIDENCE)
-    to_file = out is not None and str(out) != "-"
-    if as_json and not to_file and form in (Format.CSV, Format.MERMAID):
+    out = None if str(out) == "-" else out
+    if as_json and not out and form in (Format.CSV, Format.MERMAID):
         raise InputError(f"with --json, {form} needs --out: standard output is for the JSON")
     pieces: Iterable[bytes]
     if form in (Format.JSONL, Format.CSV):
@@ -135,7 +135,7 @@ def export(
         pieces = [exports.mermaid(admin.audit.tree(wanted.trace_id)).encode()]
     else:
         pieces = [admin.audit.evidence(wanted.trace_id)]
-    if out and to_file:
+    if out:
         _write_whole(out, pieces)
         print_done(f"Wrote {out}.", as_json, file=str(out), format=form)
     else:

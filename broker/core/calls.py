@@ -143,7 +143,8 @@ def _repeat(
             call.id, call.run, args, secret=read_secret(proposal.tool.secret) if proposal.tool.secret else ""
         )
     hint = "This was already started, and may have happened. Do not try again."
-    detail, stopped_run = f"call {call.id} has no known outcome", str(call.run) * call.has_stopped(chain.ledger)
+    detail = f"call {call.id} has no known outcome"
+    stopped_run = str(call.run) if call.has_stopped(chain.ledger) else ""
     raise Refusal(Reason.OUTCOME_UNKNOWN, detail, hint=hint, call_id=call.id, stopped_run=stopped_run)
 
 

@@ -183,8 +183,7 @@ class AgentApi:
             )
             return calls.admit(chain, asked, service.read_secret)
 
-        if (definition := service.policy.tools.get(tool)) and definition.sql:
-            await queries.check_ahead(service, agent, request.grant, tool, args)
+        await queries.check_ahead(service, agent, request.grant, tool, args)
         leave = await service.as_holder(agent, request.grant, "call", admit, target=tool, args=args)
         return pb.Admission(
             call_id=leave.call_id,
@@ -205,8 +204,7 @@ class AgentApi:
                     return views.pending_approval(chain, chain.ledger.need(Approval, refusal.approval_id))
             return pb.PendingApproval()
 
-        if (definition := self._service.policy.tools.get(request.tool)) and definition.sql:
-            await queries.check_ahead(self._service, agent, request.grant, request.tool, request.args_json)
+        await queries.check_ahead(self._service, agent, request.grant, request.tool, request.args_json)
         return await self._service.as_holder(agent, request.grant, "ask_ahead", ask)
 
     async def report(self, agent: str, request: pb.ReportRequest) -> pb.Empty:

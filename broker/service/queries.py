@@ -40,6 +40,9 @@ _short, _long = _Lane(0), _Lane(REST_PER_SECOND_OF_WORK)
 
 async def check_ahead(service: Service, agent: str, token: str, tool: str, args: str) -> None:
     """Decides nothing. The guard remembers its verdict, so the decision that follows finds it ready."""
+    definition = service.policy.tools.get(tool)
+    if not (definition and definition.sql):
+        return
 
     def rules(chain: Chain) -> tuple[Rulebook, dict[str, str]]:
         return chain.authority.rulebook(chain.permissions()), chain.facts()

@@ -126,7 +126,8 @@ class Store:
     async def _gather(self) -> None:
         """Let a batch fill while requests keep coming, since a commit costs as much as several decisions.
 
-        The size that is waited for grows each time it is met, and shrinks at a lull. A lone caller never waits.
+        The size that is waited for grows each time it is met, and shrinks at a lull, so a lone caller soon
+        stops waiting.
         """
         lull_seconds = min(self._expected * LULL_SECONDS_EACH, MAX_LULL_SECONDS)
         waiting, grew_at = len(self._queue), time.monotonic()
