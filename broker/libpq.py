@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from broker.core.addresses import is_loopback
+from broker.loopback import is_loopback
 
 
 def tls_default(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -45,12 +45,6 @@ def edges(listener: str) -> dict[str, Edge]:
     }
 
 
-def client_certificate(scope: Scope) -> bytes | None:
-    """The PEM certificate that TLS verified against the workloads' CA, if the client sent one."""
-    certificate: bytes | None = scope["state"].get("client_certificate")
-    return certificate
-
-
 @asynccontextmanager
 async def listening(service: Service, address: str, name: str = "http") -> AsyncIterator[str]:
     """Serve until the block is left, and then drain. Gives the address that was bound."""

@@ -6,7 +6,6 @@ from broker.core.reasons import Reason, Refusal
 from broker.protocol import extension
 from broker.service.runtime import Service
 from broker.service.standing import Caller
-from broker.web import client_certificate
 
 _GRANT, _USER = extension.GRANT_HEADER.lower().encode(), extension.USER_HEADER.lower().encode()
 
@@ -21,6 +20,12 @@ def headers_of(scope: Scope) -> dict[bytes, str]:
             copies.setdefault(name, []).append(value)
         headers = {name: b",".join(values).decode("latin-1") for name, values in copies.items()}
     return headers
+
+
+def client_certificate(scope: Scope) -> bytes | None:
+    """The PEM certificate that TLS verified against the workloads' CA, if the client sent one."""
+    certificate: bytes | None = scope["state"].get("client_certificate")
+    return certificate
 
 
 async def caller_of(service: Service, scope: Scope, headers: dict[bytes, str]) -> Caller:

@@ -13,19 +13,12 @@ import msgspec
 
 from broker.config import split_address, with_port
 from broker.errors import InputError
+from broker.service.worker import Worker
 from broker.workspace import Workspace
 
 RESTART_PAUSE_SECONDS = 1
 
 log = logging.getLogger("broker")
-
-
-class Worker(msgspec.Struct):
-    """What a worker is told, on its command line."""
-
-    number: int
-    addresses: dict[str, str]
-    sockets: str  # a private folder, in which workers find each other
 
 
 @asynccontextmanager

@@ -16,8 +16,7 @@ from broker.protocol.messages import MAX_MESSAGE_BYTES, METHODS
 from broker.protocol.schema import Json
 from broker.service.gateway import Call, Gateway
 from broker.service.runtime import Service
-from broker.web import client_certificate
-from broker.webauth import caller_of, headers_of
+from broker.webauth import caller_of, client_certificate, headers_of
 
 PREFIX = "/agents/"
 KEYS_PATH = "/agents/.well-known/jwks.json"

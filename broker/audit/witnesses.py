@@ -5,7 +5,7 @@ import hashlib
 import logging
 from pathlib import Path
 
-from broker.audit.settings import Witness
+from broker.config.audit import Witness
 from broker.core.remote import Credential
 from broker.identity import private_files
 from broker.store.log import Head

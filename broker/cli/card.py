@@ -122,7 +122,7 @@ def _read(source: str, limit: int, networks: list[str] | None) -> bytes:
     from urllib.parse import urlsplit
 
     from broker.cards.sources import read_source
-    from broker.core.addresses import is_loopback
+    from broker.loopback import is_loopback
     from broker.outbound.guard import OutboundError
     from broker.outbound.http import GuardedClient
 

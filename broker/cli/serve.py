@@ -15,8 +15,9 @@ from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.console.links import console_url
 from broker.eventloop import new_event_loop
+from broker.service.worker import Worker
 from broker.telemetry.logs import log_records, logging_to_standard_error
-from broker.workers import Worker, supervising
+from broker.workers import supervising
 from broker.workspace import Workspace
 
 app = command_group("Run the broker.")

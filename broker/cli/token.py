@@ -8,10 +8,10 @@ import typer
 
 from broker.cli.options import DEFAULT_DIR, DirOption, seconds
 from broker.cli.output import JsonOption, command_group, print_json
+from broker.config.issuers import Kind
 from broker.errors import InputError
 from broker.files import unknown
 from broker.identity import private_files, spiffe
-from broker.identity.settings import Kind
 from broker.policy import load_policy
 from broker.workspace import Workspace
 

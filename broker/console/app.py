@@ -19,9 +19,9 @@ from broker.console import approvals, operations, signin, tasks
 from broker.console.links import ADDRESSES_FILE, ROOT
 from broker.console.overview import Overview
 from broker.console.visits import SESSION, SignedIn, Visit, status_of
-from broker.core.addresses import is_loopback
 from broker.core.reasons import Reason, Refusal
 from broker.identity import private_files
+from broker.loopback import is_loopback
 from broker.service import sessions
 from broker.service.runtime import Service
 from broker.service.task_views import TaskViews

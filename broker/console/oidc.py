@@ -15,7 +15,7 @@ import jwt
 from jwt.utils import base64url_encode
 from starlette.datastructures import URL
 
-from broker.console.settings import Oidc
+from broker.config.console import Oidc
 from broker.core.policy import Secret
 from broker.core.reasons import Reason, Refusal
 from broker.identity.discovery import talking_to

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 from typing import NamedTuple
 
 from broker.audit.events import Filter
-from broker.console.settings import HOUR_MS
+from broker.config.console import HOUR_MS
 from broker.core.reasons import Reason, Refusal
 
 

@@ -1,6 +1,5 @@
 """Email addresses, URLs and paths. Only spellings that every consumer reads alike are accepted."""
 
-import ipaddress
 import posixpath
 import re
 from collections.abc import Iterable
@@ -67,10 +66,3 @@ def absolute_path(text: str, root: str) -> str | None:
 def is_under(path: str, root: str) -> bool:
     """Both are normalised and absolute. A folder counts as under itself."""
     return path == root or path.startswith(root.rstrip("/") + "/")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

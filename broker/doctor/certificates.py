@@ -10,7 +10,6 @@ from pathlib import Path
 from cryptography import x509
 
 from broker.config import split_address
-from broker.core.addresses import is_loopback
 from broker.core.policy import Policy
 from broker.core.reasons import Refusal
 from broker.doctor.findings import Finding, fail, ok, warn
@@ -18,6 +17,7 @@ from broker.errors import InputError
 from broker.gate.credentials import Credentials
 from broker.identity import enrolment, pem, spiffe
 from broker.identity.authenticator import Authenticator
+from broker.loopback import is_loopback
 from broker.workspace import Workspace
 
 SET_THE_CLOCK = "Set this machine's clock, and keep it right with NTP."

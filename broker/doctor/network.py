@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from broker.cards.parsing import MAX_CARD_BYTES
 from broker.cards.sources import read_source
 from broker.config import split_address
+from broker.config.issuers import KINDS, Issuer
 from broker.core.policy import Policy
 from broker.core.remote import Remote
 from broker.doctor.certificates import SET_THE_CLOCK
@@ -19,7 +20,6 @@ from broker.doctor.findings import Finding, fail, ok, warn
 from broker.errors import InputError
 from broker.identity import pem
 from broker.identity.jwks import KeySet
-from broker.identity.settings import KINDS, Issuer
 from broker.identity.tokens import CLOCK_SKEW_SECONDS
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient

@@ -9,7 +9,7 @@ from broker.gate.clients import AgentClient, PersonClient
 from broker.gate.link import run_inline
 
 if TYPE_CHECKING:
-    from broker.audit.blocking import Audit
+    from broker.gate.blocking_audit import Audit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -98,7 +98,7 @@ class Admin(PersonClient):
     @property
     def audit(self) -> "Audit":
         """The log, for auditors."""
-        from broker.audit.blocking import Audit
+        from broker.gate.blocking_audit import Audit
 
         return Audit(self._twin.audit)
 

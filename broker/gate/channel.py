@@ -12,11 +12,11 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from broker import statuses, wire
-from broker.core.addresses import is_loopback
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
 from broker.gate.credentials import Credentials
 from broker.gate.link import PING
+from broker.loopback import is_loopback
 
 OPTIONS = [
     ("grpc.max_receive_message_length", 4 * wire.MAX_MESSAGE_BYTES),

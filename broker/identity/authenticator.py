@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from broker.config.issuers import Kind, WorkloadIssuer
 from broker.core.policy import Policy
 from broker.core.principals import Person, User
 from broker.core.reasons import Reason, Refusal
 from broker.identity import spiffe
 from broker.identity.claims import read_human, read_name
-from broker.identity.settings import Kind, WorkloadIssuer
 from broker.identity.tokens import BadToken, TokenVerifier
 from broker.workspace import Workspace
 

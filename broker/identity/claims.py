@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from broker.identity.settings import HumanIssuer
+from broker.config.issuers import HumanIssuer
 from broker.identity.tokens import BadToken
 
 MAX_NAME_LENGTH = 256

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from broker.identity.settings import Issuer, key_url
+from broker.config.issuers import Issuer, key_url
 
 if TYPE_CHECKING:
     import httpx

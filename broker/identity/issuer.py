@@ -7,10 +7,10 @@ from typing import Any
 
 import jwt
 
+from broker.config.issuers import LOCAL_AUDIENCES, Kind
 from broker.errors import InputError
 from broker.identity import spiffe
 from broker.identity.keyring import Keyring
-from broker.identity.settings import LOCAL_AUDIENCES, Kind
 
 LOCAL_ISSUER = "urn:broker:local"
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import jwt
 
+from broker.config.issuers import Issuer
 from broker.core.reasons import Reason, Refusal
 from broker.identity.discovery import json_object, talking_to
-from broker.identity.settings import Issuer
 
 FRESH_SECONDS = 300  # then the keys are fetched again, behind the requests that use them
 STALE_SECONDS = 3600  # the longest that keys are used without hearing from their issuer

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jwt
 
+from broker.config.issuers import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
 from broker.identity.issuer import LOCAL_ISSUER
 from broker.identity.jwks import KeySet
-from broker.identity.settings import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
 from broker.workspace import Workspace
 
 MAX_TOKEN_BYTES = 32 * 1024

@@ -10,7 +10,6 @@ from mcp import MCPError
 from pydantic import ValidationError
 
 from broker.core import jsontext, pins
-from broker.core.addresses import is_loopback
 from broker.core.authority import Authority
 from broker.core.ledger import Ledger
 from broker.core.mcp_pins import Offered
@@ -18,6 +17,7 @@ from broker.core.policy import Policy
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
 from broker.files import unknown
+from broker.loopback import is_loopback
 from broker.mcp.catalog import Catalog
 from broker.mcp.channel import Json
 from broker.mcp.upstream import Upstream, describe

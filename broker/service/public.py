@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from broker.config import Config, split_address
-from broker.core.addresses import is_loopback
+from broker.loopback import is_loopback
 from broker.service.runtime import Service
 
 

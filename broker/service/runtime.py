@@ -29,10 +29,10 @@ from broker.service.audit_sealer import SEAL_SECONDS, Sealer
 from broker.service.leadership import Leadership
 from broker.service.policies import InForce, Policies, source_of
 from broker.service.upkeep import KeyRecorder
+from broker.service.worker import Worker
 from broker.store import Store, open_backend
 from broker.store.fairness import FairRoom
 from broker.watch import stamp
-from broker.workers import Worker
 from broker.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 
 from broker.audit.events import topics
+from broker.config.telemetry import Telemetry
 from broker.core.records import SYSTEM, Entry, Kind
 from broker.core.redaction import MASK
 from broker.core.tracing import span_id
-from broker.telemetry.settings import Telemetry
 from broker.text import visible
 
 MAX_WAITING = 10_000

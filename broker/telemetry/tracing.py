@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
+from broker.config.telemetry import Telemetry
 from broker.core.records import SYSTEM, Entry, decode_record
 from broker.service.runtime import TICK_SECONDS, Service
 from broker.store.backend import StoreError
-from broker.telemetry.settings import Telemetry
 
 if TYPE_CHECKING:
     from broker.telemetry.otlp import Sender

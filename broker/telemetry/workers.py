@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from broker.workers import Worker
+from broker.service.worker import Worker
 
 ANSWER_SECONDS = 5
 Read = Callable[[], Awaitable[bytes]]

@@ -2,8 +2,8 @@ import logging
 
 from grpc._cython.cygrpc import ExecuteBatchError
 
+from broker.config.telemetry import Telemetry
 from broker.telemetry.logs import logging_to_standard_error
-from broker.telemetry.settings import Telemetry
 
 
 def test_a_caller_that_goes_away_is_no_error_of_the_brokers(capfd):

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from broker.config.telemetry import Telemetry
 from broker.telemetry import logs
-from broker.telemetry.settings import Telemetry
 
 log = logging.getLogger("broker.test")
 

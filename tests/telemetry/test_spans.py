@@ -7,7 +7,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
 
 from broker.config import Config
-from broker.telemetry.settings import Telemetry
+from broker.config.telemetry import Telemetry
 from broker.telemetry.tracing import is_wanted
 from broker.workspace import Workspace
 from tests.support.fleet import POLICY, Embedded, echo, policy_with

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from broker.core.addresses import is_loopback
 from broker.files import FileModel
+from broker.loopback import is_loopback
 
 Kind = Literal["workloads", "users", "people"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

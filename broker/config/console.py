@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, PlainSerializer
 
+from broker.config.issuers import Issuers, Text, Texts
 from broker.files import DurationMs, FileModel
-from broker.identity.settings import Issuers, Text, Texts
 
 HOUR_MS = 3_600_000
 

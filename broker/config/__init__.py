@@ -8,14 +8,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from broker.audit.settings import AuditSettings
-from broker.console.settings import Console
-from broker.core.addresses import is_loopback
+from broker.config.audit import AuditSettings
+from broker.config.console import Console
+from broker.config.issuers import Issuers
+from broker.config.telemetry import Telemetry
 from broker.errors import InputError
 from broker.files import FileModel
-from broker.identity.settings import Issuers
+from broker.loopback import is_loopback
 from broker.policy.remote import EgressModel, Url
-from broker.telemetry.settings import Telemetry
 
 _HOST_NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", re.IGNORECASE | re.ASCII)
 
