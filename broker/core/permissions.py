@@ -1,5 +1,6 @@
 """What a grant may do. Authority only narrows: each hop keeps the intersection of its parent's and its own policy's."""
 
+import operator
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -92,11 +93,11 @@ def narrow(policy: Policy, parent: Permissions, agent_name: str, tools: frozense
         return Permissions(agents=parent.agents, skills=agent.skills if tools is None else agent.skills & tools)
     asked = parent.holds if tools is None else {name: parent.holds[name] for name in tools if name in parent.holds}
     calls = {
-        name: simplify([limits.seal() for limits in alternatives])
+        name: _resimplify(alternatives, [limits.seal() for limits in alternatives])
         for name, alternatives in _common(asked, agent.tools).items()
     }
     passes = _common(asked, agent.passes)
-    holds = calls | {name: simplify([*alternatives, *calls.get(name, ())]) for name, alternatives in passes.items()}
+    holds = calls | {name: _resimplify(passed, [*passed, *calls.get(name, ())]) for name, passed in passes.items()}
     return Permissions(calls, holds, parent.agents, parent.agents & agent.delegates_to)
 
 
@@ -145,5 +146,15 @@ def simplify(alternatives: list[ArgumentLimits]) -> Alternatives:
     return tuple(kept)
 
 
-def _common(a: ToolAccess, b: ToolAccess) -> ToolAccess:
-    return {name: kept for name in sorted(a.keys() & b.keys()) if (kept := meet(a[name], b[name]))}
+def _resimplify(simple: Alternatives, derived: list[ArgumentLimits]) -> Alternatives:
+    """Most hops leave most tools as they were, and simplifying again would compare every pair of alternatives."""
+    return simple if len(simple) == len(derived) and all(map(operator.is_, simple, derived)) else simplify(derived)
+
+
+def _common(held: ToolAccess, other: ToolAccess) -> ToolAccess:
+    """`held` is part of some Permissions, and so is simplified already."""
+    return {
+        name: kept
+        for name in sorted(held.keys() & other.keys())
+        if (kept := _resimplify(held[name], [first & second for first in held[name] for second in other[name]]))
+    }

@@ -1,7 +1,8 @@
 """The chains of agents that a policy lets form."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 from broker.core.permissions import Permissions, narrow, user_permissions
@@ -22,9 +23,16 @@ class Reached(NamedTuple):
     isolated_in: frozenset[str]  # the isolated agents in the chain
 
 
-def chains_from(policy: Policy, entry: str, roles: Iterable[str]) -> Iterator[Reached]:
+def chains_by_entry(policy: Policy, roles_by_entry: Mapping[str, Iterable[str]]) -> dict[str, list[Reached]]:
+    user_with = cache(partial(user_permissions, policy))
+    return {
+        entry: list(_chains_from(policy, entry, user_with(frozenset(roles)))) for entry, roles in roles_by_entry.items()
+    }
+
+
+def _chains_from(policy: Policy, entry: str, user: Permissions) -> Iterator[Reached]:
     """Shortest first. Of the chains that leave one agent with the same permissions, only the first is given."""
-    start = Reached((), user_permissions(policy, roles), frozenset())
+    start = Reached((), user, frozenset())
     pending = deque([(start, entry)])
     seen = set()
     steps = set()
@@ -47,8 +55,5 @@ def chains_from(policy: Policy, entry: str, roles: Iterable[str]) -> Iterator[Re
 
 def widest_chains(policy: Policy) -> dict[str, list[Reached]]:
     """By entry agent, for a user who holds every role, or with the roles that the agent acts as."""
-    return {
-        name: list(chains_from(policy, name, agent.acts_as.roles if agent.acts_as else policy.roles))
-        for name, agent in policy.agents.items()
-        if agent.entry
-    }
+    entries = [agent for agent in policy.agents.values() if agent.entry]
+    return chains_by_entry(policy, {each.name: each.acts_as.roles if each.acts_as else policy.roles for each in entries})

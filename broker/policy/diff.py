@@ -5,11 +5,12 @@ from typing import Literal
 
 import msgspec
 
+from broker.core import jsontext
 from broker.core.documents import Change, differences
 from broker.core.limits import ArgumentLimits
 from broker.core.permissions import Alternatives, all_within, simplify
 from broker.core.policy import Policy
-from broker.policy.chains import chains_from
+from broker.policy.chains import chains_by_entry
 from broker.policy.wording import alternatives_text
 
 EVERY_ROLE = "(several roles together)"
@@ -62,18 +63,19 @@ def _of_scheduled(policy: Policy) -> Holdings:
 
 
 def _holdings(policy: Policy, roles_by_entry: dict[str, Iterable[str]]) -> Holdings:
-    found: dict[tuple[str, Kind, str], list[ArgumentLimits]] = {}
-    for entry, roles in roles_by_entry.items():
-        for chain, permissions, _ in chains_from(policy, entry, roles):
+    found: Holdings = {}
+    for entry, chains in chains_by_entry(policy, roles_by_entry).items():
+        for chain, permissions, _ in chains:
             agent = chain[-1]
             if len(chain) == 1:
-                found[agent, "agent", "(starting tasks)"] = list(_WHOLE)
+                found[agent, "agent", "(starting tasks)"] = _WHOLE
             if len(chain) <= (policy.agents[entry].limits or policy.limits).max_depth:
-                found |= {(agent, "agent", name): list(_WHOLE) for name in permissions.delegates_to}
-            found |= {(agent, "skill", name): list(_WHOLE) for name in permissions.skills}
+                found |= {(agent, "agent", name): _WHOLE for name in permissions.delegates_to}
+            found |= {(agent, "skill", name): _WHOLE for name in permissions.skills}
             for name, alternatives in permissions.calls.items():
-                found.setdefault((agent, "tool", name), []).extend(alternatives)
-    return {key: simplify(alternatives) for key, alternatives in found.items()}
+                earlier = found.get((agent, "tool", name))
+                found[agent, "tool", name] = simplify([*earlier, *alternatives]) if earlier else alternatives
+    return found
 
 
 def _duties(policy: Policy, role: str) -> Holdings:
@@ -88,6 +90,8 @@ def _duties(policy: Policy, role: str) -> Holdings:
 def _compare(role: str, old: Holdings, new: Holdings) -> Iterator[AccessChange]:
     for key in sorted(old.keys() | new.keys()):
         before, after = old.get(key, ()), new.get(key, ())
+        if jsontext.encode(before) == jsontext.encode(after):  # not ==, to which `true` is 1
+            continue
         grows, shrinks = not all_within(after, before), not all_within(before, after)
         if grows or shrinks:
             texts = [_text(side) if key[1] == "tool" else "" for side in (before, after)]
