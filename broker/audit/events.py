@@ -9,7 +9,7 @@ from broker.core.records import Entry, Kind, Record
 
 
 class Filter(msgspec.Struct, omit_defaults=True):
-    """Each part that is given must match exactly."""
+    """All the parts that are given must match. The broker refuses a word that no record could have."""
 
     tenant: str = ""
     user: str = ""

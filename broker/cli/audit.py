@@ -13,11 +13,11 @@ import typer
 from broker.audit import drawing, exports
 from broker.audit.client import END
 from broker.audit.events import Event, Filter
+from broker.audit.trace import trace_id_in
 from broker.cli import audit_checks
 from broker.cli.audit_filters import with_filter
 from broker.cli.output import JsonOption, command_group, print_done, print_json, print_table
 from broker.cli.session import plain, with_admin
-from broker.core.state import TRACE_ID_LENGTH
 from broker.errors import InputError
 from broker.gate.blocking import Admin
 from broker.text import moment, visible
@@ -43,7 +43,7 @@ _BY_SUFFIX = {".jsonl": Format.JSONL, ".ndjson": Format.JSONL, ".csv": Format.CS
 @with_admin
 def show(admin: Admin, trace: str, as_json: JsonOption = False) -> None:
     """Draw a task's delegation tree: what each hop asked for, got, lost, spent, called and was refused."""
-    tree = admin.audit.tree(trace.strip().lower())
+    tree = admin.audit.tree(trace_id_in(trace))
     if as_json:
         print_json(tree)
     else:
@@ -60,7 +60,7 @@ def why(
 ) -> None:
     """Walk from an action back to the user: who approved it, and who passed down the right to it."""
     call = call.strip().lower()
-    tree, action = admin.audit.tree(call[:TRACE_ID_LENGTH]), call if number is None else str(number)
+    tree, action = admin.audit.tree(trace_id_in(call)), call if number is None else str(number)
     if as_json:
         print_json(drawing.why_as_data(tree, action))
     else:
@@ -121,7 +121,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a task's evidence file or Mermaid diagram, or records as JSON Lines or CSV."""
-    wanted.trace_id = task.strip().lower() or wanted.trace_id
+    if pasted := task or wanted.trace_id:
+        wanted.trace_id = trace_id_in(pasted)
     form = form or _BY_SUFFIX.get(out.suffix.lower() if out else "", Format.EVIDENCE)
     out = None if str(out) == "-" else out
     if as_json and not out and form in (Format.CSV, Format.MERMAID):
@@ -193,8 +194,6 @@ def _row(event: Event) -> list[str]:
 
 
 def _records(admin: Admin, wanted: Filter, form: Format) -> Iterator[str]:
-    if wanted.trace_id and wanted == Filter(trace_id=wanted.trace_id) and wanted.trace_id != "system":
-        admin.audit.trace(wanted.trace_id)  # a mistyped ID is an error, not an empty file
     cursor, more = 0, True
     while more:
         page = admin.audit.search(wanted, cursor=cursor, limit=LONGEST_PAGE, oldest_first=True)

@@ -11,13 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from broker.audit.events import Filter
-from broker.core.reasons import Reason
-from broker.core.records import Kind
+from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
-from broker.files import parse_duration, unknown
+from broker.files import parse_duration
 
-# "No record matches" would tell an auditor who used these words that nothing had happened.
-_ALSO_CALLED = {"allowed": "authorized", "authorised": "authorized", "denied": "refused", "blocked": "refused"}
 _WHEN = "A date or time, UTC unless it says otherwise, or an age such as 2h."
 
 
@@ -35,12 +32,6 @@ def _filter(
     since: Annotated[str, typer.Option(help=_WHEN)] = "",
     until: Annotated[str, typer.Option(help=f"{_WHEN} Not included.")] = "",
 ) -> Filter:
-    reason, kind, outcome, trace = (each.strip().lower() for each in (reason, kind, outcome, trace))
-    if reason and reason not in list(Reason):
-        raise InputError(unknown("reason", reason, [each.value for each in Reason]))
-    if kind and kind not in list(Kind):
-        raise InputError(unknown("kind", kind, [each.value for each in Kind]))
-    outcome = _ALSO_CALLED.get(outcome, outcome)
     return Filter(tenant, user, agent, tool, kind, outcome, reason, cause, by, trace, _time(since), _time(until))
 
 
@@ -51,7 +42,12 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(admin: Any, **options: Any) -> None:
-        command(admin, _filter(**{name: options.pop(name) for name in shared}), **options)
+        try:
+            command(admin, _filter(**{name: options.pop(name) for name in shared}), **options)
+        except Refusal as refusal:
+            if refusal.reason is not Reason.INVALID_REQUEST:
+                raise
+            raise InputError(refusal.detail) from None  # only the broker can tell a misspelt filter
 
     run.__signature__ = inspect.Signature([first, *own, *shared.values()])  # type: ignore[attr-defined]
     return run

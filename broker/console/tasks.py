@@ -1,6 +1,5 @@
 """Searching for tasks and records, and the page of one task."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -9,9 +8,11 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from broker.audit.events import Filter
+from broker.audit.terms import vocabulary
+from broker.audit.trace import trace_id_in
 from broker.audit.tree import Hop
 from broker.console import searches
-from broker.console.visits import SignedIn
+from broker.console.visits import SignedIn, status_of
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.service import blocks, task_views
@@ -24,26 +25,28 @@ RECORDS_A_PAGE = 100
 EVENTS_A_PAGE = 250
 STEPS_A_HOP = 25
 REFRESH_SECONDS = 2
-# Also at the head of a grant's, a call's or an approval's ID, and inside a traceparent.
-_TRACE_ID = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:[-.].*)?")
 
 
 async def search(visit: SignedIn) -> Response:
-    if pasted := visit.query.get("trace", "").strip().lower():
-        if match := _TRACE_ID.fullmatch(pasted):
-            return visit.redirect(f"/tasks/{match[1]}")
-        raise Refusal(Reason.INVALID_REQUEST, "a trace ID is 32 hexadecimal digits")
-    wanted = searches.filter_of(visit.query, visit.service.store.clock())
-    if replace(wanted, tenant="", user="", since=0, until=0) == Filter():
-        wanted.kind = Kind.TASK_STARTED
-    rows, cursor = await task_views.search(visit.service, visit.person, wanted, _cursor(visit), TASKS_A_PAGE)
+    if pasted := visit.query.get("trace", "").strip():
+        return visit.redirect(f"/tasks/{trace_id_in(pasted)}")
+    try:
+        wanted = searches.filter_of(visit.query, visit.service.store.clock())
+        if replace(wanted, tenant="", user="", since=0, until=0) == Filter():
+            wanted.kind = Kind.TASK_STARTED
+        rows, cursor = await task_views.search(visit.service, visit.person, wanted, _cursor(visit), TASKS_A_PAGE)
+    except Refusal as refusal:
+        return await _ask_again(visit, "tasks", refusal)
     return await visit.page("tasks", rows=rows, **_form(visit, cursor))
 
 
 async def records(visit: SignedIn) -> Response:
-    wanted = searches.filter_of(visit.query, visit.service.store.clock())
-    page = await reader(visit.service, visit.person).search(wanted, cursor=_cursor(visit), limit=RECORDS_A_PAGE)
-    return await visit.page("records", events=page.events, **_form(visit, page.cursor if page.more else None))
+    try:
+        wanted = searches.filter_of(visit.query, visit.service.store.clock())
+        page = await reader(visit.service, visit.person).search(wanted, cursor=_cursor(visit), limit=RECORDS_A_PAGE)
+    except Refusal as refusal:
+        return await _ask_again(visit, "records", refusal)
+    return await visit.page("records", rows=page.events, **_form(visit, page.cursor if page.more else None))
 
 
 async def show(views: task_views.TaskViews, visit: SignedIn) -> Response:
@@ -93,19 +96,26 @@ async def revoke(visit: SignedIn) -> Response:
     return visit.redirect(f"/tasks/{visit.path['id']}")
 
 
+async def _ask_again(visit: SignedIn, page: str, refusal: Refusal) -> Response:
+    """Keeps what was typed. The form lists the policy's names, so it is for auditors only."""
+    if refusal.reason is not Reason.INVALID_REQUEST or "auditor" not in visit.duties:
+        raise refusal
+    return await visit.page(page, status_of(refusal), problem=refusal, rows=[], **_form(visit, None))
+
+
 def _cursor(visit: SignedIn) -> int:
     return searches.whole_number(visit.query.get("cursor", "0"), "the cursor")
 
 
 def _form(visit: SignedIn, cursor: int | None) -> dict[str, Any]:
-    asked, policy = {name: visit.query.get(name, "") for name in searches.FIELDS}, visit.service.policy
+    asked = {name: visit.query.get(name, "") for name in searches.FIELDS}
     given = {name: value for name, value in asked.items() if value}
     return {
         "asked": asked,
         "query": urlencode(given),
         "older": cursor and urlencode(given | {"cursor": cursor}),
         "periods": searches.PERIODS,
-        "choices": {"agent": sorted(policy.agents), "tool": sorted(policy.tools), "reason": [*Reason], "kind": [*Kind]},
+        "choices": vocabulary(visit.service.policy),
     }
 
 

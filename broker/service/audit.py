@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from broker import wire
-from broker.audit import proofs
+from broker.audit import proofs, terms
 from broker.audit.client import Audit
 from broker.audit.events import Filter
 from broker.audit.merkle import TiledTree
+from broker.audit.trace import trace_id_in
 from broker.core.people import require_duty, tenant_scope
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
@@ -61,7 +62,7 @@ class AuditApi:
         return pb.Document(content=content)
 
     async def search(self, person: Person, request: pb.SearchRequest) -> pb.Records:
-        wanted, limit = self._wanted(person, request.filter), min(request.limit or USUAL_PAGE, LONGEST_PAGE)
+        wanted, limit = await self._wanted(person, request.filter), min(request.limit or USUAL_PAGE, LONGEST_PAGE)
         cursor, forwards = min(request.cursor, LAST_POSITION), request.oldest_first
 
         def page(log: Log) -> pb.Records:
@@ -72,7 +73,6 @@ class AuditApi:
             return pb.Records(records=proofs.messages(log, found), more=more, cursor=reached)
 
         give_up_at = time.monotonic() + forwards * min(request.wait_ms, MAX_WAIT_MS) / 1000
-        await self._catch_up()
         while True:
             answer = await self._sealer.read(page)
             if answer.records or time.monotonic() >= give_up_at or self._service.draining:
@@ -82,11 +82,10 @@ class AuditApi:
             self._scope(person)
 
     async def count(self, person: Person, request: pb.CountRequest) -> pb.Counts:
-        wanted = self._wanted(person, request.filter)
-        if request.topic not in TOPICS:
+        wanted, topic = await self._wanted(person, request.filter), request.topic.strip().lower()
+        if topic not in TOPICS:
             raise Refusal(Reason.INVALID_REQUEST, f"the topic must be one of: {', '.join(TOPICS)}")
-        await self._catch_up()
-        return pb.Counts(counts=await self._sealer.read(lambda log: log.count(wanted, request.topic, LONGEST_PAGE)))
+        return pb.Counts(counts=await self._sealer.read(lambda log: log.count(wanted, topic, LONGEST_PAGE)))
 
     async def get_checkpoint(self, person: Person, request: pb.CheckpointRequest) -> pb.Checkpoint:
         self._scope(person)
@@ -103,36 +102,45 @@ class AuditApi:
         return await self._sealer.read(lambda log: proofs.attest(log, head, signer, request.trace_id))
 
     async def erase(self, person: Person, request: pb.EraseRequest) -> pb.Erasure:
-        tenant = request.tenant or person.tenant
+        tenant = wire.name(request.tenant or person.tenant, "tenant")
         require_duty(self._service.policy, person, "operator", tenant, "no such tenant")
-        if request.rewrite and tenant_scope(self._service.policy, person, "operator") is not None:
+        if tenant_scope(self._service.policy, person, "operator") is None:
+            await self._sealer.seal()
+            tenant = await self._sealer.read(lambda log: terms.id_as_recorded(log, ["tenant"], tenant, None))
+        elif request.rewrite:
             raise Refusal(Reason.FORBIDDEN, "a rewrite holds up every tenant, so it needs an operator of all tenants")
         subject = wire.name(request.person, "person")
-        return await erase_person(self._service, wire.name(tenant, "tenant"), subject, person.id, request.rewrite)
+        return await erase_person(self._service, tenant, subject, person.id, request.rewrite)
 
     async def read_matching(self, person: Person, wanted: Filter, work: Callable[[Log, dict[str, Any]], T]) -> T:
         """No RPC. For a search of several steps: `work` gets the filter's terms, held to the person's tenant."""
-        terms = self._wanted(person, pb.Filter(**msgspec.structs.asdict(wanted)))
-        await self._catch_up()
-        return await self._sealer.read(lambda log: work(log, terms))
+        resolved = await self._wanted(person, pb.Filter(**msgspec.structs.asdict(wanted)))
+        return await self._sealer.read(lambda log: work(log, resolved))
 
     def _scope(self, person: Person) -> str | None:
         return tenant_scope(self._service.policy, person, "auditor")
 
-    def _wanted(self, person: Person, asked: pb.Filter) -> dict[str, Any]:
-        tenant = self._scope(person)
-        wanted = {
+    async def _wanted(self, person: Person, asked: pb.Filter) -> dict[str, Any]:
+        tenant, policy = self._scope(person), self._service.policy
+        typed: dict[str, Any] = {
             field.name: wire.text(value, field.name, 1024) if isinstance(value, str) else min(value, LAST_POSITION)
             for field, value in asked.ListFields()
+            if str(value).strip()
         }
-        if tenant is not None and wanted.setdefault("tenant", tenant) != tenant:
+        if tenant is not None and typed.pop("tenant", tenant).strip() != tenant.strip():
             raise Refusal(Reason.NOT_FOUND, "no such tenant")
-        return wanted
 
-    async def _catch_up(self) -> None:
-        """So that a search finds what has just happened. If sealing has stopped, what is sealed can still be read."""
+        def resolve(log: Log) -> dict[str, Any]:
+            if "trace_id" in typed:
+                typed["trace_id"] = trace_id_in(typed["trace_id"])
+                if typed["trace_id"] != SYSTEM:
+                    _require_task(log, typed["trace_id"], tenant)
+            return terms.resolved(log, policy, typed, tenant)
+
+        # So that a search finds what has just happened. If sealing has stopped, what is sealed can still be read.
         with suppress(Refusal):
             await self._sealer.seal()
+        return await self._sealer.read(resolve)
 
 
 def _require_task(log: Log, trace_id: str, tenant: str | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from broker.audit.terms import id_as_recorded
 from broker.core import erasure
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -36,8 +37,9 @@ class Target(NamedTuple):
 
 async def erase_person(service: "Service", tenant: str, person: str, operator: str, rewrite: bool) -> pb.Erasure:
     sealer, done = service.sealer, pb.Erasure()
-    facts = {"cause": "request", "person": person, "by": operator}
     await sealer.seal()
+    person = await sealer.read(lambda log: id_as_recorded(log, ["user", "by"], person, tenant))
+    facts = {"cause": "request", "person": person, "by": operator}
     tasks = await sealer.read(lambda log: log.tasks_of(tenant, person))
     for start in range(0, len(tasks), TASKS_AT_ONCE):
         some = [(task, facts) for task in tasks[start : start + TASKS_AT_ONCE]]

@@ -182,6 +182,24 @@ class Log:
             query = f'SELECT "{topic}", count(*) FROM {matching}'
         return dict(self.sql.execute(f"{query} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?", (*shape_values, *values, limit)))
 
+    def has(self, wanted: Mapping[str, Any]) -> bool:
+        """Whether any sealed record is of this tenant, user or decider."""
+        where, values = self._where(wanted, 0, LAST_POSITION)
+        return bool(self._one(f"SELECT 1 FROM sealed WHERE {where} LIMIT 1", *values))
+
+    def values(self, topic: str) -> list[str]:
+        """All that sealed records say for one part of their shape."""
+        return [value for (value,) in self.sql.execute(f"SELECT DISTINCT {topic} FROM shapes WHERE {topic} != ''")]
+
+    def ids_like(self, topic: str, id: str) -> list[str]:
+        """The tenants, users or deciders that differ from it in letter case at most. It hops from ID to ID."""
+        following = f"""SELECT min("{topic}") FROM sealed WHERE "{topic}" != '' AND "{topic}" >"""
+        query = f"""
+            WITH RECURSIVE ids (id) AS ({following} '' UNION ALL SELECT ({following} id) FROM ids WHERE id IS NOT NULL)
+            SELECT id FROM ids WHERE lower(id) = lower(?)
+        """
+        return [each for (each,) in self.sql.execute(query, (id,))]
+
     def tasks_of(self, tenant: str, person: str) -> list[str]:
         """The chains in which somebody is the user, or decided something."""
         wheres = [self._where({"tenant": tenant, topic: person}, 0, LAST_POSITION) for topic in ("user", "by")]

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from broker import Denied
 from broker.audit import whole_log
 from broker.audit.events import Filter
 from broker.audit.evidence import verify
@@ -62,7 +63,9 @@ def test_erasure_leaves_no_copy_and_breaks_no_proof(hub):
         hub.start(agent="search")
     earlier = auditor(hub).checkpoint().note
     assert on_disk(hub, "alicesword")
-    done = hub.operator.audit.erase("alice", tenant="42")
+    with pytest.raises(Denied, match="did you mean 'alice'"):  # "erased 0 records" would pass for success
+        hub.operator.audit.erase("Alice", tenant="42")
+    done = hub.operator.audit.erase("alice ", tenant=" 42")
     assert (done.tasks, list(done.open_tasks), done.scrubbed) == (20, [], True)
     assert [on_disk(hub, word) for word in ("alicesword", "bobsword", "namesakesword")] == [False, True, True]
     assert not any(event.text for event in auditor(hub).search(Filter(user="alice"), limit=1000).events)

@@ -7,12 +7,15 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from broker.audit import exports
+import broker
+from broker.audit import exports, terms
 from broker.audit.drawing import why_lines
 from broker.audit.events import Filter, topics
+from broker.core.policy import Policy
 from broker.core.reasons import Refusal
 from broker.store import log
 from tests.support.fleet import Embedded, Served, cli, echo, policy_with, refused
@@ -98,12 +101,89 @@ def test_times_are_exact(varied, since, until, users):
 
 def test_nothing_of_another_tenant_or_of_the_system_is_found(varied):
     audit = auditor(varied)
-    assert audit.search(Filter(trace_id=varied.tasks[2])).events == audit.search(Filter(trace_id="system")).events == []
-    for question in (lambda: audit.search(Filter(tenant="77")), lambda: audit.evidence(varied.tasks[2])):
+    assert audit.search(Filter(trace_id="system")).events == []
+    for wanted in (Filter(tenant="77"), Filter(trace_id=varied.tasks[2]), Filter(trace_id="0" * 32)):
         with refused("not_found"):
-            question()
+            audit.search(wanted)
+    with refused("not_found"):
+        audit.evidence(varied.tasks[2])
+    assert auditor(varied, "77").search(Filter(user="Bob")).events == []  # no hint of the other tenant's bob
     with refused("invalid_request"):
         audit.count(Filter(), 'user" FROM sealed --')
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ({"outcome": " Denied\r"}, {"outcome": "refused"}),
+        ({"reason": "Wrong Holder"}, {"reason": "wrong_holder"}),
+        ({"kind": "TASK-STARTED", "tenant": "42 ", "cause": " "}, {"kind": "task_started"}),
+        ({"agent": "Tickets", "tool": "issue refund"}, {"agent": "tickets", "tool": "issue_refund"}),
+        ({"user": " bob", "by": "carol\t"}, {"user": "bob", "by": "carol"}),
+    ],
+)
+def test_case_and_spacing_change_no_answer(varied, typed, clean):
+    audit = auditor(varied)
+    assert audit.search(Filter(**typed)).events == audit.search(Filter(**clean)).events != []
+    assert audit.count(Filter(**typed), " User") == audit.count(Filter(**clean), "user")
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ({"outcome": "refuzed"}, "did you mean 'refused'"),
+        ({"outcome": "budget_exceeded"}, "search for it by reason"),
+        ({"reason": "budget_exceded"}, "did you mean 'budget_exceeded'"),
+        ({"reason": "approval_required"}, "the outcome 'pending'"),
+        ({"kind": "call_authorised"}, "did you mean 'call_authorized'"),
+        ({"cause": "token"}, "did you mean 'tokens'"),
+        ({"agent": "ticket"}, "did you mean 'tickets'"),
+        ({"tool": "issue_refunds"}, "did you mean 'issue_refund'"),
+        ({"user": "Bob"}, "did you mean 'bob'"),
+        ({"by": "CAROL"}, "did you mean 'carol'"),
+        ({"trace_id": "abc123"}, "32 hexadecimal digits"),
+        ({"since": 5, "until": 5}, "the period is empty"),
+    ],
+)
+def test_a_filter_that_could_match_nothing_is_refused(varied, typed, said):
+    audit = auditor(varied)
+    for question in (audit.search, lambda wanted: audit.count(wanted, "user")):
+        with pytest.raises(Refusal, match=f"invalid_request: .*{said}"):
+            question(Filter(**typed))
+
+
+def test_what_could_have_happened_and_did_not_is_an_empty_answer(varied):
+    for typed in ({"kind": "card_revoked"}, {"outcome": "Half Open"}, {"cause": "cost_usd"}, {"user": "nobody"}):
+        assert auditor(varied).search(Filter(**typed)).events == []
+
+
+def test_a_task_is_found_by_any_id_that_holds_its_own(history):
+    audit = auditor(history)
+    tree = audit.tree(history.trace_id)
+    for pasted in (f" {tree.trace_id.upper()} ", tree.root.calls[0].id, f"00-{tree.trace_id}-00f067aa0ba902b7-01"):
+        assert audit.search(Filter(trace_id=pasted), oldest_first=True).events == tree.events
+
+
+def test_a_name_that_has_left_the_policy_is_still_found(varied):
+    def resolve(log):
+        return terms.resolved(log, Policy("", b""), {"agent": "Tickets", "tool": "issue_refund"}, None)
+
+    auditor(varied).checkpoint()
+    assert varied.run(varied.engine.service.sealer.read(resolve)) == {"agent": "tickets", "tool": "issue_refund"}
+
+
+def test_every_cause_and_ending_in_the_source_can_be_searched_for():
+    source = "".join(path.read_text() for path in Path(broker.__file__).parent.rglob("*.py"))
+    known = terms.vocabulary(Policy("", b""))
+    causes = re.findall(r'''(?:\bcause=|"cause": |BadCard\(\s*|BadJson\(\s*)"(\w+)"''', source)
+    endings = re.findall(r"\b(?:end|give_up)\([\w.()]+, Reason\.(\w+)", source)
+    assert set(causes) <= set(known["cause"]) and len(causes) > 30
+    assert set(map(str.lower, endings)) <= set(known["outcome"]) and len(endings) > 10
+
+
+def test_a_misspelt_filter_is_bad_usage_and_writes_no_file(history, tmp_path):
+    answer = cli("audit", "export", "--outcome", "refuzed", "-o", tmp_path / "x.csv", "--dir", history.folder)
+    assert (answer.returncode, "did you mean 'refused'" in answer.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
 def test_why_walks_back_to_the_user(history):

@@ -51,6 +51,14 @@ def test_a_search_lists_each_task_once_however_often_it_matches(site, monkeypatc
         assert [len(page) for page in found] == [len(page) for page in pages(fran, "?user=alice")] == [25, 6]
 
 
+@pytest.mark.parametrize("page", ["tasks", "records"])
+def test_a_misspelt_search_is_refused_and_keeps_the_form(site, page):
+    answer = site.visitor("fran").get(f"/{page}?outcome=refuzed&user=alice")
+    assert answer.status_code == 400 and "did you mean 'refused'" in unescape(answer.text)
+    assert 'value="refuzed"' in answer.text and f"No {page}" not in answer.text
+    assert "issue_refund" not in site.visitor("carol").get(f"/{page}?from=soon").text
+
+
 def test_a_long_task_opens_before_its_replay_and_hides_no_refusal(site, monkeypatch):
     go, real_replay = threading.Event(), task_views.replay
     monkeypatch.setattr(task_views, "LONG_TASK_RECORDS", 100)
