@@ -39,6 +39,15 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"{message}; expected one of: {', '.join(list(spellings.values())[:25])}"
 
 
+def read_file(path: Path, limit: int) -> bytes:
+    """At most one byte past the limit, which is enough for the caller to refuse it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
 class FileModel(BaseModel):
     """The base of every mapping in a file: an unknown key is an error."""
 
@@ -67,14 +76,11 @@ class Document:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Document":
+        text = read_file(Path(path), MAX_FILE_BYTES)
+        if len(text) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: too large: the limit is {MAX_FILE_BYTES} bytes")
         try:
-            with Path(path).open("rb") as file:
-                text = file.read(MAX_FILE_BYTES + 1)
-            if len(text) > MAX_FILE_BYTES:
-                raise InputError(f"{path}: too large: the limit is {MAX_FILE_BYTES} bytes")
             root = yamltext.parse(text)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
         except yamltext.YamlError as error:
             raise InputError(f"{path}:{error.line}: {error}") from None
         return cls(str(path), root.value(), root)

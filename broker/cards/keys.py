@@ -1,56 +1,33 @@
 """The keys that an operator enrolled for one agent. Each is good for exactly one algorithm."""
 
-from typing import Any
-
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-from jwt import PyJWK, PyJWTError
+from jwt import PyJWK
 
 from broker.core import strictjson
 from broker.errors import InputError
+from broker.public_keys import read_key_set
 
 MAX_JWKS_BYTES = 256 * 1024
-MIN_RSA_BITS = 2048
-# The key type and curves of each allowed algorithm. A key that names no algorithm gets the first that fits.
-ALGORITHMS: dict[str, tuple[str, tuple[str | None, ...]]] = {
-    "ES256": ("EC", ("P-256",)),
-    "RS256": ("RSA", (None,)),
-    "PS256": ("RSA", (None,)),
-    "EdDSA": ("OKP", ("Ed25519", "Ed448")),
-}
-_PUBLIC_MEMBERS = ("kty", "kid", "crv", "x", "y", "n", "e")
+ALGORITHMS = ("ES256", "RS256", "PS256", "EdDSA")
 
-Keys = dict[str, PyJWK]
+Keys = dict[str, dict[str, PyJWK]]
+"""By `kid`, and then by algorithm."""
 
 
 def read_keys(raw: bytes, source: str) -> Keys:
-    """The usable signing keys of a JWKS, or of a lone JWK, by `kid`. A vendor's set may hold keys for other uses."""
+    """A vendor's set may hold keys for other uses. An RSA key that names no algorithm is for RS256."""
     try:
-        document = strictjson.parse(raw, MAX_JWKS_BYTES)
-    except strictjson.BadJson as error:
-        raise InputError(f"{source}: {error}") from None
-    entries = document.get("keys", [document]) if isinstance(document, dict) else None
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f'{source}: a key set looks like {{"keys": [{{"kty": ...}}]}}')
+        usable = read_key_set(strictjson.parse(raw, MAX_JWKS_BYTES), ALGORITHMS)
+    except ValueError as error:
+        raise InputError(f"{source}: cannot be read as a JWKS: {error}") from None
     keys: Keys = {}
-    for entry in entries:
-        kid, algorithm = entry.get("kid"), pinned_algorithm(entry)
-        if not isinstance(kid, str) or algorithm is None or entry.get("use", "sig") != "sig":
+    for first, *others in usable.keys:
+        if not isinstance(first.key_id, str):
+            usable.passed_over.append("a key has no `kid`, by which a signature could name it")
             continue
-        if kid in keys:
-            raise InputError(f"{source}: two keys have the kid {kid!r}")
-        try:
-            keys[kid] = key = PyJWK({name: entry[name] for name in _PUBLIC_MEMBERS if name in entry}, algorithm)
-        except (PyJWTError, ValueError, TypeError) as error:
-            raise InputError(f"{source}: key {kid!r}: {error}") from None
-        if isinstance(key.key, RSAPublicKey) and key.key.key_size < MIN_RSA_BITS:
-            raise InputError(f"{source}: key {kid!r} has {key.key.key_size} bits, and RSA needs {MIN_RSA_BITS}")
-    if entries and not keys:
-        raise InputError(f"{source}: no signing key with a `kid` for any of {', '.join(ALGORITHMS)}")
+        for key in (first, *(others if first.key_type != "RSA" else ())):
+            # Trying several would let a set multiply the work of one signature.
+            if keys.setdefault(first.key_id, {}).setdefault(key.algorithm_name, key).key != key.key:
+                raise InputError(f"{source}: two keys for {key.algorithm_name} have the kid {key.key_id!r:.100}")
+    if usable.passed_over and not keys:
+        raise InputError(f"{source}: no signing key: {usable.why_none}")
     return keys
-
-
-def pinned_algorithm(jwk: dict[str, Any]) -> str | None:
-    for algorithm, (key_type, curves) in ALGORITHMS.items():
-        if jwk.get("alg", algorithm) == algorithm and jwk.get("kty") == key_type and jwk.get("crv") in curves:
-            return algorithm
-    return None

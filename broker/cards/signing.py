@@ -10,11 +10,12 @@ from jwt import PyJWK, PyJWS, PyJWTError, get_algorithm_by_name
 from jwt.utils import base64url_encode
 
 from broker.cards.forms import payloads
-from broker.cards.keys import ALGORITHMS, MAX_JWKS_BYTES, pinned_algorithm
+from broker.cards.keys import ALGORITHMS, MAX_JWKS_BYTES
 from broker.core import strictjson
 from broker.core.documents import canonical
 from broker.errors import InputError
 from broker.protocol.schema import Json
+from broker.public_keys import fitting
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CardSigner:
             except (PyJWTError, TypeError):
                 continue
             public.pop("key_ops", None)
-            if pinned_algorithm({**public, "alg": algorithm or name}) == name:
+            if fitting({**public, "alg": algorithm}, [name]):
                 thumbprint = base64url_encode(hashlib.sha256(canonical(public)).digest()).decode()
                 return cls(key, {**public, "kid": kid or thumbprint, "alg": name, "use": "sig"})
         raise InputError(f"this key cannot sign with {algorithm or ' or '.join(ALGORITHMS)}")
@@ -50,7 +51,7 @@ class CardSigner:
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         except (ValueError, TypeError, AttributeError, PyJWTError, UnsupportedAlgorithm):
-            raise InputError(f"{source}: expected an unencrypted private key, as PEM or as a JWK") from None
+            raise InputError(f"{source}: expected an unencrypted private key, as PEM in UTF-8 or as a JWK") from None
 
     def signature(self, payload: bytes) -> Json:
         header = {"kid": self.public_jwk["kid"], "typ": "JOSE"}

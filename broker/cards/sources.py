@@ -1,24 +1,14 @@
 """The bytes of a card or a key set, from a file or a URL."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from broker.core.remote import is_url
-from broker.errors import InputError
+from broker.files import read_file
 
 if TYPE_CHECKING:
     from broker.outbound.http import GuardedClient
 
 CARD_PATH = "/.well-known/agent-card.json"
-
-
-def read_file(path: Path, limit: int) -> bytes:
-    """One byte past the limit is enough for the parser to refuse it."""
-    try:
-        with path.open("rb") as file:
-            return file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
 
 
 async def read_source(source: str, limit: int, client: "GuardedClient", *, authenticate: bool = False) -> bytes:

@@ -14,6 +14,7 @@ from broker.cards.reading import Card, read_card, type_faults
 from broker.core import strictjson
 from broker.core.documents import canonical, differences, document_hash
 from broker.protocol.schema import Json
+from broker.public_keys import is_allowed
 
 MAX_SIGNATURES = 16
 MAX_HEADER_BYTES = 32 * 1024
@@ -99,12 +100,12 @@ def _read_signature(entry: Any, keys: Keys) -> _Signature:
         value = base64url_decode(entry.get("signature", ""))
     except (ValueError, TypeError, KeyError, AttributeError):
         raise BadCard("malformed_signature", "a signature needs base64url `protected` and `signature`") from None
-    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+    if not is_allowed(algorithm, ALGORITHMS):
         raise BadCard("alg_not_allowed", f"the algorithm must be one of {', '.join(ALGORITHMS)}")
     if "crit" in header or "b64" in header:
         raise BadCard("unsupported_header", "the protected header has `crit` or `b64`")
     if not isinstance(kid, str) or kid not in keys:
-        raise BadCard("unknown_kid", f"the key {kid!r:.100} is not enrolled")
-    if algorithm != keys[kid].algorithm_name:
-        raise BadCard("alg_not_allowed", f"the key {kid!r} is enrolled for {keys[kid].algorithm_name} only")
-    return _Signature(keys[kid], protected, value)
+        raise BadCard("unknown_kid", f"the key {kid!r:.100} is not enrolled, or is unfit to verify with")
+    if algorithm not in keys[kid]:
+        raise BadCard("alg_not_allowed", f"the key {kid!r:.100} is enrolled for {', '.join(keys[kid])} only")
+    return _Signature(keys[kid][algorithm], protected, value)

@@ -10,13 +10,13 @@ from broker.cards.keys import MAX_JWKS_BYTES, read_keys
 from broker.cards.parsing import MAX_CARD_BYTES, BadCard, parse_card
 from broker.cards.reading import read_card
 from broker.cards.signing import CardSigner
-from broker.cards.sources import read_file
 from broker.cards.verify import verify_card
 from broker.cli import card_registry
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.core.documents import canonical, document_hash
 from broker.core.remote import Egress, is_url
 from broker.errors import InputError
+from broker.files import read_file
 from broker.protocol.schema import Json
 from broker.text import visible
 

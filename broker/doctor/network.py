@@ -46,12 +46,12 @@ async def issuers(workspace: Workspace, policy: Policy | None) -> list[Finding]:
 async def _issuer(workspace: Workspace, kind: str, issuer: Issuer) -> list[Finding]:
     what, key_set = f"{issuer.issuer} ({kind})", KeySet(issuer, workspace.path)
     try:
-        keys = await key_set.fetch()
+        usable = await key_set.fetch()
     except ValueError as error:
         return [fail("issuers", f"{what}: {error}", "Check its `issuer`, `jwks_url` and `ca`, and the way there.")]
-    if not keys:
+    if not usable.keys:
         fix = "Put the algorithm that it signs with in its `algorithms`."
-        return [fail("issuers", f"{what} has no key for {', '.join(issuer.algorithms)}", fix)]
+        return [fail("issuers", f"{what} has no key for {', '.join(issuer.algorithms)}: {usable.why_none}", fix)]
     findings = [ok("issuers", f"{what}: its keys can be read")]
     if abs(skew := _skew_seconds(key_set.answered_at)) > CLOCK_SKEW_SECONDS:
         findings.append(fail("clock", f"this clock differs from that of {what} by {skew:+.0f} s", SET_THE_CLOCK))

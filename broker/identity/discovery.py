@@ -1,7 +1,6 @@
 """Talks to an outside issuer: small JSON answers, soon, with no redirects."""
 
 import asyncio
-import json
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from broker.config.issuers import Issuer, key_url
+from broker.core import strictjson
 
 if TYPE_CHECKING:
     import httpx
@@ -46,7 +46,7 @@ class Conversation:
                 body += chunk
                 if len(body) > MAX_BYTES:
                     raise ValueError(f"{url} sent more than {MAX_BYTES} bytes")
-        return json_object(bytes(body))
+        return json_object(bytes(body), url)
 
 
 @asynccontextmanager
@@ -55,7 +55,10 @@ async def talking_to(issuer: Issuer, locate: Callable[[str], Path]) -> AsyncIter
     import httpx
 
     def client() -> httpx.AsyncClient:
-        verify = ssl.create_default_context(cafile=locate(issuer.ca)) if issuer.ca else True
+        try:
+            verify = ssl.create_default_context(cafile=locate(issuer.ca)) if issuer.ca else True
+        except OSError as error:
+            raise ValueError(f"cannot load {issuer.ca} as PEM certificates in UTF-8: {error.strerror}") from None
         # Plain http is for loopback, and must not take a detour through a proxy.
         return httpx.AsyncClient(verify=verify, trust_env=(issuer.jwks_url or issuer.issuer).startswith("https:"))
 
@@ -63,12 +66,15 @@ async def talking_to(issuer: Issuer, locate: Callable[[str], Path]) -> AsyncIter
         # Loading the trusted roots takes long enough to stall other requests.
         async with asyncio.timeout(TIMEOUT_SECONDS), await asyncio.to_thread(client) as opened:
             yield Conversation(issuer, opened)
-    except (OSError, httpx.HTTPError, httpx.InvalidURL, RecursionError) as error:
+    except (OSError, httpx.HTTPError, httpx.InvalidURL) as error:
         raise ValueError(str(error) or type(error).__name__) from None
 
 
-def json_object(content: bytes) -> dict[str, Any]:
-    document = json.loads(content)
+def json_object(content: bytes, source: str) -> dict[str, Any]:
+    try:
+        document = strictjson.parse(content, MAX_BYTES)
+    except strictjson.BadJson as error:
+        raise ValueError(f"{source}: {error}") from None
     if not isinstance(document, dict):
-        raise ValueError("the document is not a JSON object")
+        raise ValueError(f"{source}: not a JSON object")
     return document

@@ -6,46 +6,34 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jwt
+from jwt import PyJWK
 
 from broker.config.issuers import Issuer
 from broker.core.reasons import Reason, Refusal
-from broker.identity.discovery import json_object, talking_to
+from broker.files import read_file
+from broker.identity.discovery import MAX_BYTES, json_object, talking_to
+from broker.public_keys import Usable, read_key_set
 
 FRESH_SECONDS = 300  # then the keys are fetched again, behind the requests that use them
 STALE_SECONDS = 3600  # the longest that keys are used without hearing from their issuer
 RETRY_SECONDS = 5  # between fetches, however many unknown key ids arrive
-MIN_RSA_BITS = 2048
 
-_ALGORITHMS = {
-    ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
-    ("EC", "P-256"): ("ES256",),
-    ("EC", "P-384"): ("ES384",),
-    ("EC", "P-521"): ("ES512",),
-    ("OKP", "Ed25519"): ("EdDSA",),
-}
 log = logging.getLogger(__name__)
-
-
-class Key(NamedTuple):
-    kid: str | None
-    algorithm: str
-    public: Any
 
 
 class KeySet:
     def __init__(self, issuer: Issuer, locate: Callable[[str], Path]) -> None:
         self._issuer = issuer
         self._locate = locate
-        self._keys: list[Key] = []
+        self._keys: list[PyJWK] = []
         self._fetched = self._tried = -math.inf
         self._failed = False
         self.answered_at = ""  # the Date header of the last answer, by which to compare clocks
         self._refreshing: asyncio.Task[None] | None = None
 
-    async def find(self, kid: str | None, algorithm: str) -> list[Any]:
+    async def find(self, kid: str | None, algorithm: str) -> list[PyJWK]:
         """The keys that may have signed such a token. Raises Refusal(unavailable) if that cannot be known."""
         now = time.monotonic()
         keys = self._matching(kid, algorithm)
@@ -64,24 +52,22 @@ class KeySet:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
 
-    async def fetch(self) -> list[Key]:
+    async def fetch(self) -> Usable:
         """Ask the issuer now. Raises ValueError with the cause."""
-        members = (await self._document()).get("keys")
-        algorithms = self._issuer.algorithms
-        keys = [key for jwk in members for key in _usable(jwk, algorithms)] if isinstance(members, list) else None
-        if keys is None:
-            raise ValueError("the document is not a JSON Web Key Set")
-        return keys
+        return read_key_set(await self._document(), self._issuer.algorithms)
 
-    def _matching(self, kid: str | None, algorithm: str) -> list[Any]:
+    def _matching(self, kid: str | None, algorithm: str) -> list[PyJWK]:
         if time.monotonic() - self._fetched > STALE_SECONDS:
             return []
-        return [key.public for key in self._keys if key.algorithm == algorithm and kid in (key.kid, None)]
+        return [key for key in self._keys if key.algorithm_name == algorithm and kid in (key.key_id, None)]
 
     async def _refresh(self) -> None:
         try:
             self._failed = True
-            self._keys = await self.fetch()
+            usable = await self.fetch()
+            self._keys = [key for variants in usable.keys for key in variants]
+            if not self._keys:
+                log.warning("%s has no key to verify with: %s", self._issuer.issuer, usable.why_none)
             self._fetched, self._failed = time.monotonic(), False
         except ValueError as error:
             log.warning("cannot fetch the keys of %s: %s", self._issuer.issuer, error)
@@ -91,27 +77,9 @@ class KeySet:
     async def _document(self) -> dict[str, Any]:
         issuer = self._issuer
         if issuer.jwks_file:
-            try:
-                return json_object(await asyncio.to_thread(self._locate(issuer.jwks_file).read_bytes))
-            except (OSError, RecursionError) as error:
-                raise ValueError(str(error)) from None
+            path = self._locate(issuer.jwks_file)
+            return json_object(await asyncio.to_thread(read_file, path, MAX_BYTES), str(path))
         async with talking_to(issuer, self._locate) as server:
             document = await server.ask(issuer.jwks_url or server.endpoint(await server.discover(), "jwks_uri"))
         self.answered_at = server.answered_at
         return document
-
-
-def _usable(jwk: Any, allowed: tuple[str, ...]) -> list[Key]:
-    """One key, once for each allowed algorithm that suits it. Keys for other uses, and faulty ones, give none."""
-    try:
-        if jwk.get("use", "sig") not in ("sig", "jwt-svid") or "verify" not in jwk.get("key_ops", ["verify"]):
-            return []
-        suitable = _ALGORITHMS[jwk["kty"], jwk.get("crv")]
-        if "d" in jwk:  # a private key that has been published proves nothing
-            return []
-        public = jwt.PyJWK(jwk, suitable[0]).key
-    except (jwt.PyJWTError, AttributeError, KeyError, TypeError, ValueError):
-        return []
-    if jwk["kty"] == "RSA" and public.key_size < MIN_RSA_BITS:
-        return []
-    return [Key(jwk.get("kid"), name, public) for name in suitable if name in allowed and jwk.get("alg", name) == name]

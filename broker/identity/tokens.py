@@ -9,6 +9,7 @@ import jwt
 from broker.config.issuers import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
 from broker.identity.issuer import LOCAL_ISSUER
 from broker.identity.jwks import KeySet
+from broker.public_keys import is_allowed
 from broker.workspace import Workspace
 
 MAX_TOKEN_BYTES = 32 * 1024
@@ -56,7 +57,7 @@ class TokenVerifier:
         if issuer is None:
             raise BadToken(f"the token's issuer is not one that this broker accepts for {self._kind}")
         algorithm, kid = header.get("alg"), header.get("kid")
-        if algorithm not in issuer.algorithms:
+        if not is_allowed(algorithm, issuer.algorithms):
             raise BadToken("the token's algorithm is not among those pinned for its issuer")
         if "crit" in header or "b64" in header:
             raise BadToken("the token's header asks for an extension")
@@ -68,6 +69,8 @@ class TokenVerifier:
             raise BadToken("the token has expired")
 
         # 3. One token, one kind of caller.
+        if isinstance(claims.get("events"), dict):  # RFC 8417: these share an ID token's issuer, audience and keys
+            raise BadToken("the token reports a logout or another event, and signs nobody in")
         audiences = [claims["aud"]] if isinstance(claims["aud"], str) else claims["aud"]
         if issuer.issuer != LOCAL_ISSUER and not self._barred.isdisjoint(audiences):
             raise BadToken("the token is also for an audience that agents hold")

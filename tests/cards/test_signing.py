@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.utils.signing import create_signature_verifier
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from jwt import PyJWK
+from jwt.utils import base64url_encode
 
 from broker.cards.keys import read_keys
 from broker.cards.parsing import BadCard
@@ -71,6 +73,30 @@ def test_a_key_is_good_for_one_algorithm_only():
     assert refusal.value.reason == "alg_not_allowed"
 
 
+def test_an_rsa_key_that_names_no_algorithm_is_for_rs256():
+    keys = keys_of(SIGNERS["PS256"].public_jwk | {"alg": None})
+    assert verify_card(json.dumps(SIGNERS["RS256"].sign(CARD)).encode(), keys)
+    with pytest.raises(BadCard, match="RS256 only"):
+        verify_card(json.dumps(SIGNERS["PS256"].sign(CARD)).encode(), keys)
+
+
+def test_a_vendors_other_keys_do_not_spoil_the_one_that_signed():
+    good, rsa_key = SIGNER.public_jwk, SIGNERS["RS256"].public_jwk
+    others = [5, {"kty": "AKP", "kid": "new"}, rsa_key | {"n": "AQAB"}, rsa_key | {"kid": good["kid"]}, good]
+    keys = keys_of(*others, good | {"key_ops": ["sign"], "use": None})
+    assert verify_card(json.dumps(SIGNER.sign(CARD)).encode(), keys).payload == CARD
+
+
+@pytest.mark.parametrize("in_key", ["EdDSA", "Ed25519"])
+@pytest.mark.parametrize("in_header", ["EdDSA", "Ed25519", "Ed448"])
+def test_eddsa_may_go_by_the_name_of_its_curve(in_key, in_header):
+    protected = base64url_encode(canonical({"alg": in_header, "kid": SIGNER.public_jwk["kid"]}))
+    value = base64url_encode(SIGNER.key.sign(protected + b"." + base64url_encode(canonical(CARD))))
+    card = json.dumps(CARD | {"signatures": [{"protected": protected.decode(), "signature": value.decode()}]})
+    with pytest.raises(BadCard, match="enrolled for") if in_header == "Ed448" else nullcontext():
+        assert verify_card(card.encode(), keys_of(SIGNER.public_jwk | {"alg": in_key})).payload == CARD
+
+
 def test_numbers_are_doubles_and_old_python_signers_write_them_as_floats():
     card = with_params({"n": 5, "small": 1e-7, "big": 2**53 + 1, "\U0001f600": 1, "\ufb33": 2})
     rounded = with_params({"n": 5.0, "small": 1e-7, "big": 2.0**53, "\U0001f600": 1.0, "\ufb33": 2.0})
@@ -121,9 +147,12 @@ def test_faulty_cards(card, reason):
     ("jwks", "complaint"),
     [
         ([CardSigner.of(rsa.generate_private_key(65537, 1024)).public_jwk], "1024 bits"),
-        ([SIGNER.public_jwk, SIGNER.public_jwk], "two keys"),
+        ([SIGNERS["RS256"].public_jwk, {**SIGNERS["RS256"].public_jwk, "e": "Aw"}], "two keys"),
+        ([{**SIGNER.public_jwk, "d": "AA"}], "is private"),
+        ([{**SIGNER.public_jwk, "key_ops": ["encrypt"]}], "not for signatures"),
+        ([{**SIGNER.public_jwk, "kid": None}], "no `kid`"),
         ([{"kty": "oct", "k": "c2VjcmV0", "kid": "a", "alg": "HS256"}], "no signing key"),
-        ([{**SIGNER.public_jwk, "x": "AA"}], "key '"),
+        ([{**SIGNER.public_jwk, "x": "AA"}], "is damaged"),
     ],
 )
 def test_faulty_key_sets(jwks, complaint):

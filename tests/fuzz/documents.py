@@ -68,7 +68,7 @@ class CardKeys(Target):
         self.seeds = [path.read_bytes() for path in sorted(VECTORS.glob("jwks/*.json"))]
 
     def read(self, data):
-        for key in read_keys(data, "keys").values():
+        for key in (key for variants in read_keys(data, "keys").values() for key in variants.values()):
             assert not key.Algorithm.verify(b"never signed", key.key, b"\1" * 64)
 
 

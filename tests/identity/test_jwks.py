@@ -120,6 +120,21 @@ async def test_keys_from_a_file(tmp_path, trusting, idp, encoding):
     assert await door.user(idp.token(iss="acme", **ALICE))
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"keys":\n}', "keys.json: not JSON: line 2"),
+        ('{"keys": [], "keys": []}', "keys.json: the key 'keys' is repeated"),
+        ('{"kty": "EC", "crv": "P-384", "kid": "a"}', "key 'a' suits none of RS256, ES256"),
+    ],
+)
+async def test_the_log_says_what_is_wrong_with_a_file(tmp_path, trusting, idp, caplog, content, cause):
+    (tmp_path / "keys.json").write_text(content)
+    door = trusting(users=[{"issuer": "acme", "audience": "assistant", "jwks_file": "keys.json"}])
+    assert await reason(door.user(idp.token(iss="acme", **ALICE)))
+    assert cause in caplog.text
+
+
 async def test_https_is_verified(workspace, trusting):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(workspace.server_tls().chain_path)

@@ -78,6 +78,16 @@ async def test_only_pinned_algorithms_pass(idp, trusting, algorithm):
     assert "algorithm" in (await refusal(trusting(users=[{**entry, "algorithms": ["ES384"]}]).user(token))).detail
 
 
+async def test_eddsa_may_go_by_the_name_of_its_curve(idp, trusting, door):
+    idp.add_key("key", "EdDSA", alg="Ed25519")
+    claims = {"iss": idp.url, "sub": "alice", "exp": time.time() + 60, **ALICE}
+    token = forged({"alg": "Ed25519", "kid": "key"}, claims, idp.keys["key"][1].sign)
+    pinned = trusting(users=[{"issuer": idp.url, "audience": "assistant", "algorithms": "EdDSA"}])
+    assert (await pinned.user(token)).id == "alice"
+    assert "not signed" in (await refusal(pinned.user(forged({"alg": "Ed25519"}, claims, lambda _: bytes(64))))).detail
+    assert "algorithm" in (await refusal(door.user(token))).detail
+
+
 @pytest.mark.parametrize("algorithm", ["none", "None", "HS256", "RS256", "ES256", None, ["RS256"], {}])
 async def test_a_public_key_is_no_secret_and_a_signature_is_not_optional(idp, door, algorithm):
     idp.add_key("rsa", "RS256")
@@ -122,6 +132,7 @@ async def test_keys_that_a_token_brings_are_ignored(idp, door):
         ({"tenant": True}, "'tenant'"),
         ({"tenant": ["42", "43"]}, "'tenant'"),
         ({"roles": {"admin": True}}, "'roles'"),
+        ({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "logout"),
         ({"header": {"crit": ["exp"]}}, "token"),
         ({"padding": "x" * 40_000}, "longer than"),
     ],
