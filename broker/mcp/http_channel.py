@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import aiohttp
 from mcp import MCPError
 from mcp.shared.inbound import MCP_METHOD_HEADER, MCP_PROTOCOL_VERSION_HEADER
 from mcp.types import INVALID_REQUEST
 
 from broker.core.mcp import Server
 from broker.mcp.channel import MAX_MESSAGE_BYTES, Channel, Json, Message, cancellation, encode, parse
+from broker.outbound.connections import Response
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body, read_events
 
@@ -58,14 +58,14 @@ class HttpChannel(Channel):
                 telling.add_done_callback(self._cancellations.discard)
             raise
 
-    async def _answer_among_events(self, response: aiohttp.ClientResponse, headers: Mapping[str, str]) -> Message:
+    async def _answer_among_events(self, response: Response, headers: Mapping[str, str]) -> Message:
         async for data in read_events(response, MAX_MESSAGE_BYTES):
             if (message := parse(data)).method is None:
                 return message
             await self._hear(message, headers)
         raise OutboundError("the stream ended before the answer")
 
-    async def _failure(self, response: aiohttp.ClientResponse, method: str) -> Message:
+    async def _failure(self, response: Response, method: str) -> Message:
         status = response.status
         if status in (400, 404) and _SESSION in self._headers:
             # The specification says 404, and many servers say 400.

@@ -11,8 +11,9 @@ import grpc
 from yarl import URL
 
 from broker.cards.reading import Endpoint
+from broker.outbound.connections import CONNECT_TIMEOUT_S
 from broker.outbound.guard import OutboundError, proxy_for
-from broker.outbound.http import CONNECT_TIMEOUT_S, GuardedClient
+from broker.outbound.http import GuardedClient
 from broker.outbound.peers import Exchange, checked_answer, invalid_answer
 from broker.protocol import protobuf
 from broker.protocol.faults import Fault

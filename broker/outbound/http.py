@@ -5,8 +5,8 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from aiohttp.abc import AbstractResolver
 from yarl import URL
 
 from broker.core.remote import Credential, Egress
+from broker.outbound.connections import FAILURES, Address, Response, explained
 from broker.outbound.credentials import Credentials
 from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for, written_address
 
-CONNECT_TIMEOUT_S = 10
 # Many servers drop an idle connection after five seconds, and a send that meets that moment cannot be retried.
 IDLE_TIMEOUT_S = 4
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -42,11 +42,10 @@ class GuardedClient:
         self.credential = credential or Credential()
         self.credentials = Credentials(self.credential, folder, self._post_form)
         self._resolver = resolver
-        self._sessions: dict[str, aiohttp.ClientSession] = {}
-        self._route = lru_cache(maxsize=64)(self._find_route)
+        self._pools: dict[str, aiohttp.TCPConnector] = {}
+        self._address = lru_cache(maxsize=64)(self._find_address)
 
-    @asynccontextmanager
-    async def request(
+    def request(
         self,
         method: str,
         url: str | URL,
@@ -55,37 +54,9 @@ class GuardedClient:
         *,
         timeout_s: float | None,
         authenticate: bool = True,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AbstractAsyncContextManager[Response]:
         """`timeout_s` covers reading the response too. Raises OutboundError, for faults while reading as well."""
-        try:
-            for last_try in (not (authenticate and self.credential.oauth), True):
-                secret = await self.credentials.headers() if authenticate else {}
-                response = await self._send(method, url, body, {**(headers or {}), **secret}, timeout_s)
-                if response.status != 401 or last_try:
-                    break
-                # The peer did nothing with a request that it turned away, so a fresh token may repeat it.
-                response.release()
-                self.credentials.forget(secret)
-            try:
-                if 300 <= response.status < 400:
-                    raise OutboundError(f"HTTP {response.status}: redirects are not followed")
-                yield response
-            finally:
-                response.release()
-        except aiohttp.ClientConnectorError as error:
-            cause = error.os_error if isinstance(error.os_error, Blocked) else error
-            raise OutboundError(str(cause), sent=False) from None
-        except aiohttp.InvalidURL as error:
-            raise OutboundError(f"not a URL: {error}", sent=False) from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise OutboundError(f"the proxy answered HTTP {error.status}", sent=False) from None
-        except aiohttp.ConnectionTimeoutError:
-            raise OutboundError("no connection in time", sent=False) from None
-        except TimeoutError:
-            raise OutboundError("no answer in time") from None
-        except aiohttp.ClientError as error:
-            # Their text may quote the request's headers.
-            raise OutboundError(f"the connection failed ({type(error).__name__})") from None
+        return _Request(self._send(method, url, body, headers or {}, timeout_s, authenticate))
 
     async def fetch(self, url: str, limit: int, *, timeout_s: float = 15, authenticate: bool = False) -> bytes:
         async with self.request("GET", url, timeout_s=timeout_s, authenticate=authenticate) as response:
@@ -94,7 +65,7 @@ class GuardedClient:
             return await read_body(response, limit)
 
     async def addresses(self, host: str, port: int, *, encrypted: bool, proxied: bool) -> list[str]:
-        """The allowed addresses of a host, for connections that `_open_socket` does not see."""
+        """The allowed addresses of a host, for connections that `open_socket` does not see."""
         try:
             if written := written_address(host):  # a machine without IPv6 does not resolve an IPv6 address
                 found = [written]
@@ -113,20 +84,41 @@ class GuardedClient:
         return found
 
     async def close(self) -> None:
-        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
 
     async def _send(
-        self, method: str, url: str | URL, body: bytes | None, headers: dict[str, str], timeout_s: float | None
-    ) -> aiohttp.ClientResponse:
-        target, session, proxy = self._route(url)
-        if proxy:
-            await self.addresses(target.raw_host or "", target.port or 443, encrypted=True, proxied=True)
-        timeout = aiohttp.ClientTimeout(total=timeout_s, sock_connect=CONNECT_TIMEOUT_S)
-        return await session.request(
-            method, target, data=body, headers=headers, allow_redirects=False, proxy=proxy, timeout=timeout
-        )
+        self,
+        method: str,
+        url: str | URL,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeout_s: float | None,
+        authenticate: bool,
+    ) -> Response:
+        address, may_renew, may_repeat = self._address(url), authenticate and self.credential.oauth, method == "GET"
+        if address.proxy:
+            await self.addresses(address.url.raw_host or "", address.url.port or 443, encrypted=True, proxied=True)
+        while True:
+            secret = await self.credentials.headers() if authenticate else {}
+            try:
+                response = await Response.to(address, method, {**headers, **secret}, body, timeout_s)
+            except FAILURES as error:
+                if may_repeat and isinstance(error, aiohttp.ClientConnectionError):
+                    may_repeat = False  # the server may have closed an idle connection just then
+                    continue
+                raise explained(error) from None
+            if response.status == 401 and may_renew:
+                # The peer did nothing with a request that it turned away, so a fresh token may repeat it.
+                response.close()
+                self.credentials.forget(secret)
+                may_renew = False
+            elif 300 <= response.status < 400:
+                response.close()
+                raise OutboundError(f"HTTP {response.status}: redirects are not followed")
+            else:
+                return response
 
-    def _find_route(self, url: str | URL) -> tuple[URL, aiohttp.ClientSession, str | None]:
+    def _find_address(self, url: str | URL) -> Address:
         try:
             target = URL(url)
             (target.raw_host or "").encode("idna")  # as the resolver will, which fails on an empty or long label
@@ -138,29 +130,26 @@ class GuardedClient:
             raise OutboundError("only HTTPS is allowed, or HTTP to loopback with allow_loopback", sent=False)
         proxy = proxy_for(target.raw_host) if target.scheme == "https" else None
         kind = "proxy" if proxy else target.scheme
-        if kind not in self._sessions:
-            self._sessions[kind] = self._new_session(kind)
-        return target, self._sessions[kind], proxy
+        if kind not in self._pools:
+            self._pools[kind] = self._new_pool(kind)
+        try:
+            return Address(target, self._pools[kind], proxy)
+        except ValueError:  # its text would show the proxy's password
+            raise OutboundError("HTTPS_PROXY is not a URL", sent=False) from None
 
-    def _new_session(self, kind: str) -> aiohttp.ClientSession:
+    def _new_pool(self, kind: str) -> aiohttp.TCPConnector:
         def open_socket(address_info: Any) -> socket.socket:
             family, socket_type, protocol, _, address = address_info
             if kind != "proxy":  # the operator chose the proxy, and it is usually on a private network
                 check_address(address[0], self.egress, encrypted=kind == "https")
             return socket.socket(family, socket_type, protocol)
 
-        connector = aiohttp.TCPConnector(
+        return aiohttp.TCPConnector(
             ssl=True if kind == "http" else self._tls,
             resolver=self._resolver,
             socket_factory=open_socket,
             limit=0,  # callers bound their own work; a queue here would let long streams starve short requests
             keepalive_timeout=IDLE_TIMEOUT_S,
-        )
-        return aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would carry one user's session into another's request
-            auto_decompress=False,
-            headers={"User-Agent": "a2a-trust-broker", "Accept-Encoding": "identity"},
         )
 
     @property
@@ -188,7 +177,21 @@ class GuardedClient:
             return response.status, await read_body(response, limit)
 
 
-async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
+class _Request:
+    def __init__(self, sending: Awaitable[Response]) -> None:
+        self._sending = sending
+
+    async def __aenter__(self) -> Response:
+        self._response = await self._sending
+        return self._response
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._response.close()
+        if isinstance(error, FAILURES):
+            raise explained(error) from None
+
+
+async def read_body(response: Response, limit: int) -> bytes:
     chunks, size = [], 0
     while chunk := await response.content.readany():
         chunks.append(chunk)
@@ -197,7 +200,7 @@ async def read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-async def read_events(response: aiohttp.ClientResponse, limit: int) -> AsyncIterator[bytes]:
+async def read_events(response: Response, limit: int) -> AsyncIterator[bytes]:
     """The data of each server-sent event, of at most `limit` bytes."""
     data: list[bytes] = []
     unfinished: list[bytes] = []

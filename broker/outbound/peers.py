@@ -7,11 +7,11 @@ from typing import Any, Protocol
 from urllib.parse import quote
 
 import msgspec
-from aiohttp import ClientResponse
 from yarl import URL
 
 from broker.cards.reading import Endpoint
 from broker.core import strictjson
+from broker.outbound.connections import Response
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body, read_events
 from broker.protocol import legacy, messages
@@ -80,7 +80,7 @@ class HttpPeer:
     async def close(self) -> None:
         """The connections are the client's."""
 
-    def _request(self, exchange: Exchange, accept: str) -> AbstractAsyncContextManager[ClientResponse]:
+    def _request(self, exchange: Exchange, accept: str) -> AbstractAsyncContextManager[Response]:
         headers = {**self._headers, **exchange.headers, "Accept": accept}
         if exchange.extensions:
             headers[self._extensions_header] = ",".join(exchange.extensions)

@@ -1,0 +1,156 @@
+"""The HTTP client against servers that write their own bytes."""
+
+import asyncio
+import gzip
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from broker.core.remote import Egress
+from broker.outbound.guard import OutboundError
+from broker.outbound.http import GuardedClient, read_body
+
+HELLO = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
+HANG_UP = None
+ZIPPED = gzip.compress(b"0" * 100_000)
+
+
+class Scripted:
+    """Answers each request's head with the next of `answers`, and notes which connection it came on."""
+
+    def __init__(self, answers):
+        self.answers, self.heads, self.connections, self.used = iter(answers), [], [], []
+
+    async def serve(self, reader, writer):
+        self.connections.append(writer)
+        with suppress(OSError, EOFError, asyncio.LimitOverrunError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                self.heads.append(head)
+                self.used.append(self.connections.index(writer))
+                for piece in next(self.answers):
+                    writer.write(piece) if piece is not HANG_UP else writer.close()
+
+    async def ask(self, method="GET", body=None, headers=None, timeout_s=30, path="/"):
+        async with self.client.request(method, self.url + path, body, headers, timeout_s=timeout_s) as response:
+            return response.status, await read_body(response, 1000)
+
+
+@asynccontextmanager
+async def scripted(*answers):
+    peer = Scripted(answers)
+    server = await asyncio.start_server(peer.serve, "127.0.0.1", 0)
+    peer.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    peer.client = GuardedClient(Egress(allow_loopback=True))
+    try:
+        yield peer
+    finally:
+        await peer.client.close()
+        server.close()
+        for writer in peer.connections:
+            writer.transport.abort()
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ([b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", b"HTTP/1.1 100 Continue\r\n\r\n", HELLO], (200, b"hello")),
+        ([b"HTTP/1.0 200 OK\r\n\r\nhello", HANG_UP], (200, b"hello")),
+        ([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n"], (200, b"hello")),
+        ([b"HTTP/1.1 204 No Content\r\n\r\n"], (204, b"")),
+        (
+            [b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(ZIPPED), ZIPPED],
+            (200, ZIPPED),
+        ),
+    ],
+    ids=["interim", "until closed", "chunked", "empty", "not inflated"],
+)
+async def test_each_way_of_framing_an_answer(answer, read):
+    async with scripted(answer, [HELLO]) as peer:
+        assert await peer.ask("POST") == read
+        assert await peer.ask("POST") == (200, b"hello")
+        assert peer.used == [0, 1 if HANG_UP in answer else 0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "why"),
+    [
+        ([HELLO[:-1], HANG_UP], "connection failed"),
+        ([b"hello\r\n\r\n"], "connection failed"),
+        ([b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000], "connection failed"),
+        ([HANG_UP], "connection failed"),
+        ([], "no answer in time"),
+        ([b"HTTP/1.1 102 Processing\r\n\r\n"], "no answer in time"),
+        ([HELLO[:-1]], "no answer in time"),
+        ([b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n" + b"x" * 2000], "larger than"),
+    ],
+    ids=["cut short", "not HTTP", "endless head", "hung up", "silent", "only interim", "stalled", "too large"],
+)
+async def test_a_connection_that_failed_carries_nothing_more(answer, why):
+    async with scripted(answer, [HELLO]) as peer:
+        with pytest.raises(OutboundError, match=why) as error:
+            await peer.ask("POST", timeout_s=0.2 if "in time" in why else 30)
+        assert error.value.sent
+        assert await peer.ask("POST") == (200, b"hello")
+        assert peer.used == [0, 1]
+
+
+async def test_the_answer_to_a_cancelled_request_reaches_nobody_else():
+    async with scripted([], [HELLO]) as peer:
+        first = asyncio.ensure_future(peer.ask())
+        while not peer.heads:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        first.cancel()
+        await asyncio.wait([first])
+        peer.connections[0].write(HELLO.replace(b"hello", b"first"))
+        assert await peer.ask() == (200, b"hello")
+
+
+async def test_a_second_answer_to_one_request_reaches_nobody_else():
+    async with scripted([HELLO], [HELLO]) as peer:
+        await peer.ask("POST")
+        peer.connections[0].write(HELLO.replace(b"hello", b"stray"))
+        await asyncio.sleep(0.05)
+        assert await peer.ask("POST") == (200, b"hello")
+
+
+async def test_only_a_get_is_repeated_and_only_once():
+    async with scripted([HANG_UP], [HELLO], [HANG_UP], [HANG_UP]) as peer:
+        assert await peer.ask() == (200, b"hello")
+        with pytest.raises(OutboundError, match="connection failed"):
+            await peer.ask()
+        assert len(peer.heads) == 4
+
+
+async def test_a_server_may_refuse_a_body_without_reading_it():
+    async with scripted([b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"], [HELLO]) as peer:
+        assert await peer.ask("POST", b"x" * 30_000_000) == (413, b"")
+        assert await peer.ask() == (200, b"hello")
+        assert peer.used == [0, 1]
+
+
+async def test_a_path_or_a_header_cannot_start_another_line():
+    async with scripted([HELLO]) as peer:
+        with pytest.raises(ValueError, match=r"(?i)injection"):
+            await peer.ask(headers={"A": "b\r\nC: d"})
+        await peer.ask("POST", headers={"accept": "text/plain"}, path="/a b?c=d e#f")
+        assert peer.heads[0].decode().split("\r\n")[:-2] == [
+            "POST /a%20b?c=d+e HTTP/1.1",
+            f"Host: {peer.url.removeprefix('http://')}",
+            "User-Agent: a2a-trust-broker",
+            "accept: text/plain",
+            "Accept-Encoding: identity",
+            "Content-Length: 0",
+        ]
+
+
+async def test_a_proxy_gets_its_password_and_not_the_request(monkeypatch):
+    async with scripted([b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n"]) as proxy:
+        monkeypatch.setattr("broker.outbound.http.proxy_for", lambda host: proxy.url.replace("//", "//me:pw@"))
+        with pytest.raises(OutboundError, match=r"^the proxy answered HTTP 407$") as error:
+            async with proxy.client.request(
+                "GET", proxy.url.replace("http", "https"), None, {"Key": "k"}, timeout_s=30
+            ):
+                pass
+        assert not error.value.sent
+        assert b"Proxy-Authorization: Basic bWU6cHc=\r\n" in proxy.heads[0]
+        assert b"Key" not in proxy.heads[0]
