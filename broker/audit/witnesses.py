@@ -48,7 +48,7 @@ class Witnesses:
             async with client.request(
                 "POST", witness.url or "", head.checkpoint.encode(), headers, timeout_s=POST_SECONDS
             ) as response:
-                if not response.ok:
+                if response.status >= 400:
                     raise OutboundError(f"HTTP {response.status}")
         finally:
             await client.close()
