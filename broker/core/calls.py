@@ -135,6 +135,8 @@ def _repeat(
             raise Refusal(Reason.ID_REUSED, "this attempt has had its run; another run needs a new `attempt`")
         return None
     if call.state == "done":
+        if not request.id:  # a caller that names its call is retrying on purpose
+            loops.count_replay(chain, call.id)
         return _replay(chain, call, proposal)
     if call.state == "running" and call.attempt and (call.attempt, call.grant) == (request.attempt, chain.grant.id):
         # The first answer was lost on the way, so the tool has not started.

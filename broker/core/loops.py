@@ -12,6 +12,7 @@ from broker.core.ledger import Row
 from broker.core.reasons import Reason, Refusal
 
 WINDOW = 32
+REPLAYS_PER_REPEAT = 5
 SEARCHED_BYTES = 256 * 1024
 _DIGEST_LENGTH = 10
 # A member whose value is there to be different.
@@ -28,6 +29,7 @@ class History(Row, kw_only=True):
     stale: int = 0  # calls in a row
     idle_steps: int = 0
     warned: bool = False
+    replays: dict[str, int] = {}  # by call, since the last action
 
 
 def signature(tool: str, args: bytes) -> str:
@@ -59,6 +61,16 @@ def check_step(chain: Chain) -> None:
         _warn_or_stop(chain, history, "steps", "Many steps have passed without any action.")
 
 
+def count_replay(chain: Chain, call_id: str) -> None:
+    """A stored result costs nothing, and programs that retry ask for it too, so it may be asked for more often."""
+    history, key = _history(chain), call_id[-_DIGEST_LENGTH:]
+    count = history.replays.pop(key, 0) + 1
+    history.replays = dict([*list(history.replays.items())[1 - WINDOW :], (key, count)])
+    chain.ledger.put(history)
+    if (excess := count - REPLAYS_PER_REPEAT * chain.limits.max_repeats) > 0:
+        raise _refusal("calls", "This was already done.", warned=excess > 1)
+
+
 def note_result(chain: Chain, call_signature: str, result_digest: str) -> None:
     history = _history(chain)
     seen = call_signature + chain.private_digest(result_digest)[:_DIGEST_LENGTH]
@@ -78,6 +90,9 @@ def note_step(chain: Chain) -> None:
 
 def note_action(chain: Chain) -> None:
     history = _history(chain)
+    if history.replays:
+        history.replays = {}
+        chain.ledger.put(history)
     if history.idle_steps:
         history.idle_steps = 0
         history.warned = history.warned and history.stale > 0
@@ -90,10 +105,16 @@ def _history(chain: Chain) -> History:
 
 
 def _warn_or_stop(chain: Chain, history: History, cause: str, symptom: str) -> None:
-    if history.warned:
-        raise Refusal(Reason.LOOP_DETECTED, f"repeated {cause}", hint=f"{symptom} Stop, and say so.", cause=cause)
-    history.warned = True
-    if cause == "steps":
-        history.idle_steps -= 1  # one more step, in which to act on the warning
-    chain.ledger.put(history)
-    raise Refusal(Reason.LOOP_WARNING, f"repeated {cause}", hint=f"{symptom} Try something else, or stop.", cause=cause)
+    refusal = _refusal(cause, symptom, warned=history.warned)
+    if not history.warned:
+        history.warned = True
+        if cause == "steps":
+            history.idle_steps -= 1  # one more step, in which to act on the warning
+        chain.ledger.put(history)
+    raise refusal
+
+
+def _refusal(cause: str, symptom: str, *, warned: bool) -> Refusal:
+    reason = Reason.LOOP_DETECTED if warned else Reason.LOOP_WARNING
+    advice = "Stop, and say so." if warned else "Try something else, or stop."
+    return Refusal(reason, f"repeated {cause}", hint=f"{symptom} {advice}", cause=cause)

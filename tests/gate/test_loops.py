@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from broker import Denied
-from tests.support.fleet import refused
+from tests.support.fleet import must_not_run, refused
 
 # Model-labelled sequences of calls, and more of the same kinds.
 CASES = [json.loads(line) for line in Path(__file__).with_name("loop_cases.jsonl").read_text().splitlines()]
@@ -74,6 +74,25 @@ def test_history_belongs_to_an_agent_within_the_task(hub):
     assert refusals(hub.child(root, "search")[1], [SAME] * 7) == []
     assert refusals(hub.child(root, "tickets")[1], [SAME] * 7) == []
     assert refusals(hub.child(root, "search")[1], [SAME]) == ["loop_warning"]
+
+
+def test_a_side_effect_that_is_asked_for_without_end_is_stopped_and_a_retry_is_not(hub_with):
+    hub = hub_with(limits={"max_repeats": 1})
+    gate = hub.child(hub.start(), "tickets")[1]
+
+    def refund(usd, fn=must_not_run, id=None):
+        return gate.call("issue_refund", {"amount_usd": usd}, fn, id)
+
+    refund(1, lambda amount_usd: "paid")
+    refund(2, lambda amount_usd: "paid")
+    refund(3, lambda amount_usd: "paid", "named")
+    assert {refund(usd) for usd in (1, 2) * 5} == {refund(3, id="named") for _ in range(8)} == {"paid"}
+    for reason in ("loop_warning", "loop_detected"):
+        with refused(reason) as caught:
+            refund(1)
+        assert caught.value.hint.startswith("This was already done.")
+    refund(4, lambda amount_usd: "paid")
+    assert refund(1) == "paid"
 
 
 def think(gate, steps):
