@@ -14,7 +14,7 @@ _DOMAIN = rf"{_LABEL}(?:\.{_LABEL}){{0,126}}+"
 _ATOM = r"[A-Za-z0-9_+'=&#~*^/$-]++"
 _ADDRESS = re.compile(rf"(?![-/])({_ATOM}(?:\.{_ATOM})*+)@({_DOMAIN})")
 _WITH_NAME = re.compile(r'(?:"[^"\\]*+" *+|[^"\\<>@,;:]*+)<([^<>]++)>')
-_URL = re.compile(rf"(?ai:https)://({_DOMAIN}|\[[0-9A-Fa-f:.]++\])(?::([1-9][0-9]{{0,4}}))?(?:[/?#][^ \\]*+)?")
+_URL = re.compile(rf"(?ai:https)://({_DOMAIN}|\[[0-9A-Fa-f:.]++\])(?::([1-9][0-9]{{0,4}}))?([/?#].*+|)")
 # What some tools expand or decode: a home folder, a URL or drive, a backslash, an escaped dot or separator.
 _AMBIGUOUS_PATH = re.compile(r"^~|^[a-z][a-z0-9+.-]*+:/|\\|%(?:2e|2f|5c|00)", re.IGNORECASE)
 # Python calls these unprintable, yet they are in everyday file names, such as those of macOS's screenshots.
@@ -35,12 +35,17 @@ def parse_email(text: str) -> str | None:
 def url_host(text: str) -> str | None:
     """The host in lower case, as host:port unless the port is 443, if `text` is a clean https URL."""
     url = _URL.fullmatch(text)
-    if not url or not text.isprintable():
+    if not url or not is_clean_page(url[3]):
         return None
     host, port = url[1].lower(), int(url[2] or 443)
     if port > 65535:
         return None
     return host if port == 443 else f"{host}:{port}"
+
+
+def is_clean_page(text: str) -> bool:
+    """Whether it may follow the host of a URL."""
+    return text.isprintable() and " " not in text and "\\" not in text
 
 
 def host_matches(host: str, patterns: Iterable[str]) -> bool:

@@ -4,10 +4,10 @@ import html
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-from broker.core.addresses import host_matches, parse_email, url_host
+from broker.core.addresses import host_matches, is_clean_page, parse_email, url_host
 from broker.core.arguments import flatten, reach
 from broker.core.policy import Tool, TrustedDestinations
 
@@ -45,7 +45,8 @@ _HOST_IN_MARKUP = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _RUNS_ON = re.compile(r"[@\s]|[\"<>][^\"<>]*\.\w")
-_ENTITY = re.compile(r"&#x?[0-9a-f]{1,4000};?|&\w{1,32};", re.IGNORECASE)
+_ENTITY = re.compile(r"(&(?:#x?[0-9a-f]{1,4000};?|\w{1,32};))", re.IGNORECASE)
+_STRETCH_CHARS = 512
 
 
 @lru_cache(maxsize=16)
@@ -75,21 +76,33 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
     furthest, text = Reach.TRUSTED, " ".join(_texts(value))
-    if "&" in text and (as_html := _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)) != text:
+    if "&" in text and (as_html := _unescaped(text)) != text:
         text += " " + as_html
-    words = set(_marked_words(text))
+    words = _marked_words(text)
     if words and ("=" in text or "]" in text) and _has_host_that_runs_on(text):
         return Reach.OTHER
-    for word in words:
-        for link in _links(word):
-            furthest = max(furthest, _reach("url", link, trusted, named))
-            if furthest is Reach.OTHER:
-                return furthest
+    trusted_sites = set()
+    for link in _links(" ".join(words)):
+        site, _, page = link.partition("/")
+        if site in trusted_sites and is_clean_page(page):
+            continue
+        how_far = _reach("url", link, trusted, named)
+        if how_far is Reach.OTHER:
+            return how_far
+        if how_far is Reach.TRUSTED:
+            trusted_sites.add(site)
+        furthest = max(furthest, how_far)
     return furthest
 
 
+def _unescaped(text: str) -> str:
+    pieces = _ENTITY.split(text)
+    pieces[1::2] = map(cache(html.unescape), pieces[1::2])
+    return "".join(pieces)
+
+
 def _has_host_that_runs_on(text: str) -> bool:
-    return any(_RUNS_ON.search("".join(host).strip()) for host in _HOST_IN_MARKUP.findall(text))
+    return any(_RUNS_ON.search("".join(host).strip()) for host in set(_HOST_IN_MARKUP.findall(text)))
 
 
 def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
@@ -126,19 +139,20 @@ def _plain(text: str) -> str:
 
 
 def _links(text: str) -> Iterator[str]:
-    starts = list(_LINK_START.finditer(text))
-    for start, end in zip(starts, [*(later.start() for later in starts[1:]), len(text)], strict=False):
-        found = _LINK_TEXT.match(text, start.end(), max(end, start.end()))
-        if link := found and found.group().rstrip(_PUNCTUATION):
+    """Each ends where the next begins, if not before."""
+    for piece in _LINK_START.split(text)[1:]:
+        if (found := _LINK_TEXT.match(piece)) and (link := found[0].rstrip(_PUNCTUATION)):
             yield link
 
 
-def _marked_words(text: str) -> Iterator[str]:
-    end = 0
+def _marked_words(text: str) -> list[str]:
+    """Once each. Marks come in crowds, so a whole stretch is split into words from where one is found."""
+    words, end = set(), 0
     while mark := _LINK_MARK.search(text, end):
         start = text.rfind(" ", end, mark.start()) + 1
-        end = space if (space := text.find(" ", mark.start())) >= 0 else len(text)
-        yield from filter(_LINK_MARK.search, text[start:end].split())
+        end = space if (space := text.find(" ", mark.start() + _STRETCH_CHARS)) >= 0 else len(text)
+        words.update(text[start:end].split())
+    return list(filter(_LINK_MARK.search, words))
 
 
 def _texts(value: Any) -> list[str]:

@@ -40,7 +40,7 @@ def risks(tier: Tier, reach: Reach, labels: Collection[str], args: dict[str, Any
     present = {
         "possible_exfiltration": is_trifecta(tier, reach, labels),
         "outside_recipient": reach is not Reach.TRUSTED and (tier is Tier.EXTERNAL or recipients > 0),
-        "bulk": max(recipients, _longest_list(args)) >= BULK_ITEMS,
+        "bulk": recipients >= BULK_ITEMS or _has_long_list(args),
         "irreversible": tier is Tier.DESTRUCTIVE,
         "untrusted_context": UNTRUSTED in labels,
         "sensitive_data": SENSITIVE in labels,
@@ -54,7 +54,7 @@ def named_by_user(chain: Chain) -> frozenset[str]:
     return named_in(chain.ledger.need(Handoff, chain.task.id).goal)
 
 
-def _longest_list(value: Any) -> int:
+def _has_long_list(value: Any) -> bool:
     if isinstance(value, dict):
-        return max(map(_longest_list, value.values()), default=0)
-    return max([len(value), *map(_longest_list, value)]) if isinstance(value, list) else 0
+        return any(map(_has_long_list, value.values()))
+    return isinstance(value, list) and (len(value) >= BULK_ITEMS or any(map(_has_long_list, value)))

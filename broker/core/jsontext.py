@@ -1,5 +1,6 @@
 """JSON from agents: bounded before it is parsed, and written back in one canonical form."""
 
+import gc
 import hashlib
 import re
 from itertools import accumulate
@@ -11,6 +12,7 @@ from broker.core.reasons import Reason, Refusal
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
+_LONG_BYTES = 64 * 1024
 
 encode = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
@@ -18,18 +20,35 @@ _decode_whole = msgspec.json.Decoder(
     float_hook=lambda text: int(text[:-2]) if text.endswith(".0") else float(text)
 ).decode
 _WHOLE_FLOAT = re.compile(rb"\.0(?![^,\]}])")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_NULS = bytes(set(range(256)) - set(b'"\0'))
+_AS_LISTS = bytes.maketrans(b"{}", b"[]")
 _STRING = re.compile(rb'"[^"]*"')
-_NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord('"'): 0}
+_NESTING = {ord("["): 1, ord("]"): -1, ord('"'): 0}
 
 
 def too_deep(text: bytes, limit: int = MAX_DEPTH) -> bool:
     if text.count(b"[") + text.count(b"{") <= limit:
         return False
-    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    # Few strings hold a bracket, and dropping two quotes together leaves every bracket inside or outside as it was.
-    brackets = _STRING.sub(b"", structure.replace(b'""', b""))
+    brackets = inner = _STRING.sub(b"", _outline(text, _NOT_BRACKETS))
+    # Dropping the innermost pairs takes off one level at most, and a table is gone after a few such passes.
+    for levels in range(limit):
+        if levels + inner.count(b"[") <= limit:
+            return False
+        length, inner = len(inner), inner.replace(b"[]", b"")
+        if len(inner) > 0.9 * length:
+            break
     return max(accumulate(map(_NESTING.__getitem__, brackets)), default=0) > limit
+
+
+def _outline(text: bytes, others: bytes) -> bytes:
+    """Without the `others`, or the strings that hold nothing else.
+
+    Dropping two quotes together leaves every other byte inside or outside a string as it was.
+    """
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return text.translate(_AS_LISTS, others).replace(b'""', b"")
 
 
 def decode(text: bytes, what: str, reason: Reason) -> Any:
@@ -39,9 +58,21 @@ def decode(text: bytes, what: str, reason: Reason) -> Any:
     if too_deep(text):
         raise Refusal(Reason.TOO_LARGE, f"{what}: nested more than {MAX_DEPTH} deep")
     try:
-        return _decode(text)
+        return load(text)
     except ValueError as error:
         raise Refusal(reason, f"{what}: {error}", hint="Send valid JSON with finite numbers.") from None
+
+
+def load(text: bytes | str) -> Any:
+    """Parse JSON that is known to be within the limits. Raises ValueError."""
+    if len(text) < _LONG_BYTES or not gc.isenabled():
+        return _decode(text)
+    # JSON has no cycles, yet so many new lists would have the collector search the whole heap, again and again.
+    gc.disable()
+    try:
+        return _decode(text)
+    finally:
+        gc.enable()
 
 
 def digest(data: bytes) -> str:
@@ -52,4 +83,9 @@ def digest(data: bytes) -> str:
 def fingerprint(value: Any) -> str:
     """A digest under which 20 and 20.0 are the same."""
     text = encode(value)
-    return digest(encode(_decode_whole(text)) if _WHOLE_FLOAT.search(text) else text)
+    marked, count = _WHOLE_FLOAT.subn(b"\0", text)  # JSON has no NUL of its own
+    if not count:
+        return digest(text)
+    if b'"' in _outline(marked, _NOT_NULS):  # some are in strings
+        return digest(encode(_decode_whole(text)))
+    return digest(marked.replace(b"-0\0", b"0").replace(b"\0", b""))

@@ -4,11 +4,17 @@ import json
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NoReturn
 
-from broker.core.jsontext import MAX_DEPTH, too_deep
+import msgspec
+
+from broker.core.jsontext import MAX_DEPTH, load, too_deep
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_SAFE_DIGITS = 300  # a longer integer may be infinite as a double
 
 
 class BadJson(ValueError):
@@ -37,7 +43,7 @@ def _float(text: str) -> float:
 
 
 def _integer(text: str) -> int:
-    if len(text) > 300:
+    if len(text) > _SAFE_DIGITS:
         _float(text)
     return int(text)
 
@@ -51,6 +57,16 @@ def parse(raw: bytes, limit: int) -> Any:
     """Parse at most `limit` bytes. Raises BadJson."""
     if len(raw) > limit:
         raise BadJson("too_large", f"more than {limit} bytes")
+    if not (too_deep(raw) or _ESCAPED_COLON.search(raw) or b"0" * _SAFE_DIGITS in raw.translate(_DIGITS_AS_ZEROS)):
+        # msgspec is several times as fast, and as strict but for repeated keys. Each that it drops takes a colon along.
+        with suppress(ValueError):
+            value = load(raw)
+            if msgspec.json.encode(value).count(b":") == raw.count(b":"):
+                return value
+    return _parse_with_care(raw)
+
+
+def _parse_with_care(raw: bytes) -> Any:
     try:
         encoding = json.detect_encoding(raw)
         text = raw.decode(encoding)

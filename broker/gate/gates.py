@@ -117,7 +117,7 @@ class GateView:
             try:
                 holding.rules.check(tool, args, holding.facts, os.path.realpath)
             except Refusal:
-                if tool not in holding.rules.tools or values.is_json(args):
+                if tool not in holding.rules.tools or values.plain_json(args):
                     raise
                 as_sent = values.from_json(values.arguments_json(args))  # `call` takes a Path or a model too
                 holding.rules.check(tool, as_sent, holding.facts, os.path.realpath)

@@ -46,7 +46,7 @@ def screened(tool: Tool, value: Any, secrets: list[str]) -> Result:
         return Result(None, b"", f"the result is nested more than {jsontext.MAX_DEPTH} deep")
     if tool.result is None and not tool.redact and not secrets:
         return Result(value, text, None)
-    plain = msgspec.json.decode(text)
+    plain = jsontext.load(text)
     if tool.result is not None and (problem := schema_problem(tool.result, plain)):
         return Result(None, b"", f"result: {problem}")
     try:

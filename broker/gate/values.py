@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from broker import wire
+from broker.core import jsontext
 from broker.core.amounts import MICROS
 from broker.core.reasons import Reason
 from broker.gate.errors import Denied
@@ -99,15 +100,16 @@ _encode_exactly, _encode = _encoder(_plain), _encoder(_described)
 
 def arguments_json(args: Any) -> str:
     """The tool gets these back, so a date may not turn into text on the way."""
-    return to_json(args, "arguments", Reason.INVALID_ARGUMENTS, _encode_exactly)
+    return plain_json(args) or to_json(args, "arguments", Reason.INVALID_ARGUMENTS, _encode_exactly)
 
 
-def is_json(value: Any) -> bool:
-    """Whether it would come back from the broker as it is."""
+def plain_json(value: Any) -> str | None:
+    """None unless it would come back from the broker as it is. msgspec is fast, but converts what JSON lacks."""
     try:
-        return bool(msgspec.json.decode(msgspec.json.encode(value)) == value)
+        text = msgspec.json.encode(value)
+        return text.decode() if jsontext.load(text) == value else None
     except (TypeError, ValueError, RecursionError, OverflowError):
-        return False
+        return None
 
 
 def to_json(value: Any, what: str, reason: Reason, encode: Callable[[Any], str] = _encode) -> str:
@@ -203,7 +205,7 @@ def claim_from(message: pb.Claim) -> Claim:
 
 
 def from_json(text: str) -> Any:
-    return json.loads(text) if text else None
+    return jsontext.load(text) if text else None
 
 
 def names(items: Iterable[str], what: str) -> list[str]:
