@@ -96,14 +96,14 @@ def open_task(number: int, ledger: Ledger, authority: Authority) -> Chain:
     user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
     root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
     request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-    return delegation.delegate(root, request, None)
+    return delegation.delegate(root, request, None).job
 
 
 def _whole_task(number: int, call_count: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
     user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
     root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
     request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-    job = delegation.delegate(root, request, None)
+    job = delegation.delegate(root, request, None).job
     for count in range(call_count):
         args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
         leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)

@@ -21,7 +21,7 @@ from broker.service.runtime import DRAIN_SECONDS, Service
 from broker.telemetry import scraping
 
 MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
-HEAD_SECONDS = 30
+REQUEST_SECONDS = 60  # for its head to arrive, and again for its body
 # Longer than clients and load balancers keep an idle connection: a POST that meets its closing cannot be retried.
 IDLE_SECONDS = 120
 
@@ -60,8 +60,11 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
         apps = [(prefix, await stack.enter_async_context(edge(service))) for prefix, edge in edges(name).items()]
 
         async def route(scope: Scope, receive: Receive, send: Send) -> None:
-            app = next((app for prefix, app in apps if scope["path"].startswith(prefix)), _NOT_FOUND)
-            await (_TO_CONSOLE if scope["path"] == "/" else app)(scope, receive, send)
+            path = scope["path"]
+            for prefix, app in apps:
+                if path.startswith(prefix):
+                    return await app(scope, receive, send)
+            return await (_TO_CONSOLE if path == "/" else _NOT_FOUND)(scope, receive, send)
 
         config = uvicorn.Config(
             route,
@@ -137,6 +140,7 @@ class _Gathering:
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
+        self.is_closing = transport.is_closing
         self._held = b""
         self._soon = asyncio.get_running_loop().call_soon
 
@@ -161,10 +165,10 @@ class _Gathering:
 
 
 class _Connection(HttpToolsProtocol):
-    """Passes on the client's certificate, and bounds a request's head: uvicorn would hold any size for any time."""
+    """Passes on the client's certificate, and bounds a request's head and its time: uvicorn would allow any."""
 
     _head_bytes = 0
-    _head_timer: asyncio.TimerHandle | None = None
+    _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -186,12 +190,15 @@ class _Connection(HttpToolsProtocol):
             if between_requests:
                 self.send_400_response(f"The request's headers are larger than {MAX_HEAD_BYTES} bytes.")
             self.transport.close()
-        elif between_requests:
+        elif between_requests or self.cycle.more_body:
             self._start_timer()
+        elif self._timer:
+            self._stop_timer()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
-        self._stop_timer()
+        if self._timer:
+            self._stop_timer()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -199,9 +206,12 @@ class _Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def _start_timer(self) -> None:
-        self._head_timer = self._head_timer or self.loop.call_later(HEAD_SECONDS, self.shutdown)
+        self._timer = self._timer or self.loop.call_later(REQUEST_SECONDS, self._abandon)
+
+    def _abandon(self) -> None:
+        self.transport.abort()
 
     def _stop_timer(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-            self._head_timer = None
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None

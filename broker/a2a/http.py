@@ -22,7 +22,7 @@ PREFIX = "/agents/"
 KEYS_PATH = "/agents/.well-known/jwks.json"
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 PING_SECONDS = 15
-PATIENCE_SECONDS = 60  # for a client to finish its request, or to make room for an event
+PATIENCE_SECONDS = 60  # for a client to make room for an event
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -95,16 +95,12 @@ class HttpGateway:
 
 async def _read_body(receive: Receive) -> bytes:
     chunks, size = [], 0
-    try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while (message := await receive())["type"] == "http.request":
-                chunks.append(message.get("body", b""))
-                if (size := size + len(chunks[-1])) > MAX_MESSAGE_BYTES:
-                    raise Refusal(Reason.TOO_LARGE, hint=f"The request is more than {MAX_MESSAGE_BYTES} bytes.")
-                if not message.get("more_body"):
-                    return b"".join(chunks)
-    except TimeoutError:
-        pass
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        if (size := size + len(chunks[-1])) > MAX_MESSAGE_BYTES:
+            raise Refusal(Reason.TOO_LARGE, hint=f"The request is more than {MAX_MESSAGE_BYTES} bytes.")
+        if not message.get("more_body"):
+            return b"".join(chunks)
     raise Fault("INVALID_REQUEST", "The request never ended")
 
 

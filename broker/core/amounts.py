@@ -30,7 +30,13 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
     def least(self, other: "Amounts") -> "Amounts":
-        return Amounts(*map(min, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+        # Every decision comes here, and `min` takes five times as long.
+        return Amounts(
+            self.steps if self.steps < other.steps else other.steps,
+            self.tool_calls if self.tool_calls < other.tool_calls else other.tool_calls,
+            self.tokens if self.tokens < other.tokens else other.tokens,
+            self.cost_micros if self.cost_micros < other.cost_micros else other.cost_micros,
+        )
 
 
 class Cap(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -41,3 +47,6 @@ class Cap(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     tokens: int | None = None
     cost_micros: int | None = None
     time_ms: int | None = None
+
+    def within(self, time_ms: int) -> int:
+        return time_ms if self.time_ms is None else min(time_ms, self.time_ms)

@@ -1,13 +1,13 @@
 """One budget for the task. A child's is a cap, not a carve-out: whatever it spends, every ancestor has spent."""
 
-from msgspec.structs import astuple
-
 from broker.core import loops
 from broker.core.amounts import Amounts, Cap
 from broker.core.chain import Chain
 from broker.core.ledger import Row
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
+
+_NO_CAP = Cap()
 
 
 class Hold(Row, kw_only=True):
@@ -30,6 +30,8 @@ def remaining(chain: Chain) -> Amounts:
 
 
 def capped(available: Amounts, cap: Cap) -> Amounts:
+    if cap == _NO_CAP:
+        return available
     return Amounts(
         available.steps if cap.steps is None else min(available.steps, cap.steps),
         available.tool_calls if cap.tool_calls is None else min(available.tool_calls, cap.tool_calls),
@@ -44,7 +46,7 @@ def check(chain: Chain, wanted: Amounts) -> Amounts:
 
 
 def require(left: Amounts) -> Amounts:
-    if min(astuple(left)) < 0:
+    if left.steps < 0 or left.tool_calls < 0 or left.tokens < 0 or left.cost_micros < 0:
         short = next(name for name in Amounts.__struct_fields__ if getattr(left, name) < 0)
         raise Refusal(Reason.BUDGET_EXCEEDED, f"not enough {short} left", cause=short)
     return left

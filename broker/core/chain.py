@@ -83,9 +83,9 @@ class Chain:
         }
 
     def time_left_ms(self) -> int:
-        task, now = self.task, self.ledger.now
-        on_task_clock = min(self.grant.deadline_ms, self.limits.time_ms) - task.elapsed_ms(now)
-        return min(on_task_clock, task.started_at + self.limits.max_lifetime_ms - now)
+        task, limits, now = self.task, self.limits, self.ledger.now
+        elapsed, lived = task.elapsed_ms(now), now - task.started_at
+        return min(self.grant.deadline_ms - elapsed, limits.time_ms - elapsed, limits.max_lifetime_ms - lived)
 
     def record(self, kind: str, facts: dict[str, Any], text: dict[str, Any] | None = None, *, agent: str = "") -> None:
         task, grant, ledger = self.task, self.grant, self.ledger

@@ -32,6 +32,8 @@ class _Executed:
 
 def judge(chain: Chain, claims: list[Claim]) -> None:
     """Set each verdict, and record it."""
+    if not claims:
+        return
     if len(claims) > MAX_CLAIMS:
         raise Refusal(Reason.TOO_LARGE, f"a result may make at most {MAX_CLAIMS} claims")
     parsed = [(_parse(claim.args or "{}"), _parse(claim.result or "null")) for claim in claims]

@@ -13,7 +13,8 @@ from broker.core.policy import AgentPolicy
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import masked
-from broker.core.state import Grant, Handoff
+from broker.core.remote import Approved
+from broker.core.state import Grant
 
 FREE = Amounts()
 
@@ -34,6 +35,17 @@ class Terms(msgspec.Struct):
 
     price: Amounts = FREE
     facts: dict[str, Any] = {}
+    peer: Approved | None = None
+
+
+class Delegation(msgspec.Struct):
+    """A repeat has only its `job`."""
+
+    job: Chain
+    content: Content | None = None  # as admitted, which an approver may have edited
+    peer: Approved | None = None
+    left: Amounts = FREE  # for a remote job, once its price is paid
+    was_approved: bool = False
 
 
 def clear_for_egress(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
@@ -56,7 +68,7 @@ def delegate(
     request: DelegationRequest,
     vet_remote: Callable[[Chain, AgentPolicy, frozenset[str] | None], Terms],
     clear: Callable[[Chain, AgentPolicy, Content], tuple[Content, dict[str, Any]]] = clear_for_egress,
-) -> Chain:
+) -> Delegation:
     ledger, authority, parent, limits = chain.ledger, chain.authority, chain.grant, chain.limits
     # 1. A repeat gets the same job, and costs nothing.
     child_id = chain.child_id(request.id)
@@ -64,7 +76,7 @@ def delegate(
     if earlier := ledger.get(Grant, child_id):
         if earlier.fingerprint != fingerprint:
             raise Refusal(Reason.ID_REUSED, "this ID made another delegation")
-        return chain.below(earlier)
+        return Delegation(chain.below(earlier))
     # 2. The shape of the tree, and who may reach whom.
     if request.agent in chain.agents:
         raise Refusal(Reason.CYCLE, f"{request.agent} is already in the chain")
@@ -91,19 +103,19 @@ def delegate(
     # 5. The peer: its card, its health, and the money to pay it.
     terms = vet_remote(chain, callee, request.tools) if callee.remote else None
     breaker.check(chain, callee.name)
-    left = budget.check(chain, FREE)
+    left = budget.require(budget.remaining(chain))
     # From the parent's cap and not from what is left, which grows again when a reservation settles for less.
     cap = budget.capped(budget.capped(parent.cap, callee.budget), request.cap)
     # 6. What leaves for a vendor is egress. This is last, since it uses up an approval.
     facts: dict[str, Any] = {}
     if terms:
-        budget.require(left.least(cap) - terms.price)
+        left = budget.require(left.least(cap) - terms.price)
         content, facts = clear(chain, callee, content)
         facts |= {"remote": True, "price": terms.price, **terms.facts}
 
     # Nothing refuses from here on.
-    allowed_ms = min(time for time in (callee.timeout_ms, callee.budget.time_ms) if time is not None)
-    time_ms = min(time for time in (allowed_ms, chain.time_left_ms(), request.cap.time_ms) if time is not None)
+    allowed_ms = callee.budget.within(callee.timeout_ms)
+    time_ms = request.cap.within(min(allowed_ms, chain.time_left_ms()))
     child = Grant(
         id=child_id,
         agent=callee.name,
@@ -125,12 +137,8 @@ def delegate(
     authority.save(ledger, permissions)
     ledger.put(parent)
     ledger.put(child)
-    input_text = "" if content.input is None else jsontext.encode(content.input).decode()
-    ledger.put(
-        Handoff(
-            id=child_id, goal=content.goal, constraints=jsontext.encode(content.constraints).decode(), input=input_text
-        )
-    )
+    if not terms:  # a remote agent is sent its hand-off, and never comes for it
+        ledger.put(content.as_row(child_id))
     added = sorted(callee.returns - {labels.UNTRUSTED} if callee.isolated else callee.returns)
     labels.add(chain, added)
     loops.note_action(chain)
@@ -157,4 +165,4 @@ def delegate(
     if child.isolated:
         facts["isolated"] = True
     job.record(Kind.DELEGATED, facts, text)
-    return job
+    return Delegation(job, content, terms.peer, left, "approval" in facts) if terms else Delegation(job, content)

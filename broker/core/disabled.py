@@ -1,5 +1,7 @@
 """Agents and users that an operator has switched off. Every decision looks here, so it acts at once."""
 
+from functools import lru_cache
+from operator import attrgetter
 from typing import Literal
 
 from broker.core.chain import Chain
@@ -9,6 +11,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 
 What = Literal["agent", "user"]
+_AGENT = attrgetter("agent")
 
 
 class Disabled(Row, kw_only=True):
@@ -59,6 +62,8 @@ def require_person(ledger: Ledger, person: Person) -> None:
 def first_affected(chain: Chain) -> tuple[str, Disabled] | None:
     """The highest grant of the chain that must end, and why."""
     ledger, user = chain.ledger, chain.task.user
+    if ledger.knows_absent(_keys(user.tenant, user.id, *map(_AGENT, chain.grants))):
+        return None
     if row := ledger.get(Disabled, row_id(user.tenant, "user", user.id)):
         return chain.task.id, row
     for grant in chain.grants:
@@ -68,7 +73,19 @@ def first_affected(chain: Chain) -> tuple[str, Disabled] | None:
 
 
 def _of_agent(ledger: Ledger, tenant: str, agent: str) -> Disabled | None:
-    return ledger.get(Disabled, row_id("", "agent", agent)) or ledger.get(Disabled, row_id(tenant, "agent", agent))
+    everywhere, here = _ids_of_agent(tenant, agent)
+    return ledger.get(Disabled, everywhere) or ledger.get(Disabled, here)
+
+
+@lru_cache(maxsize=4096)
+def _ids_of_agent(tenant: str, agent: str) -> tuple[str, str]:
+    return row_id("", "agent", agent), row_id(tenant, "agent", agent)
+
+
+@lru_cache(maxsize=4096)
+def _keys(tenant: str, user_id: str, *agents: str) -> tuple[str, ...]:
+    ids = [row_id(tenant, "user", user_id), *(each for agent in agents for each in _ids_of_agent(tenant, agent))]
+    return tuple(Disabled.kind + each for each in ids)
 
 
 def _record(ledger: Ledger, kind: Kind, row: Disabled, operator: str, note: str) -> None:

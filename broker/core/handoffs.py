@@ -24,6 +24,15 @@ class Content(msgspec.Struct, forbid_unknown_fields=True):
     def as_arguments(self) -> dict[str, Any]:
         return {"goal": self.goal, "constraints": self.constraints, "input": self.input}
 
+    def as_text(self) -> tuple[str, str]:
+        """The constraints and the input, as `parse` takes them."""
+        data = "" if self.input is None else jsontext.encode(self.input).decode()
+        return jsontext.encode(self.constraints).decode(), data
+
+    def as_row(self, grant_id: str) -> Handoff:
+        constraints, data = self.as_text()
+        return Handoff(id=grant_id, goal=self.goal, constraints=constraints, input=data)
+
 
 def parse(callee: AgentPolicy, goal: str, constraints: str, input: str) -> Content:
     if not constraints:
@@ -36,12 +45,6 @@ def parse(callee: AgentPolicy, goal: str, constraints: str, input: str) -> Conte
             jsontext.decode(input.encode(), "input", Reason.INVALID_HANDOFF) if input else None,
         ),
     )
-
-
-def stored(job: Chain) -> Content:
-    """What was admitted, which an approver may have edited."""
-    row = job.ledger.need(Handoff, job.grant.id)
-    return Content(row.goal, msgspec.json.decode(row.constraints), msgspec.json.decode(row.input or "null"))
 
 
 def from_edit(callee: AgentPolicy, edit: dict[str, Any]) -> Content:

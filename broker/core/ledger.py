@@ -6,7 +6,9 @@ the other decisions again, so a decision must have no effect outside its ledger.
 """
 
 import os
+from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
@@ -15,6 +17,7 @@ from broker.core.records import SYSTEM, Entry, Record, record_hash, text_digest
 
 _encode = msgspec.json.Encoder().encode
 MAX_KEY_BYTES = 2600  # what an index of PostgreSQL takes; a longer key would fail a whole batch
+_SURELY_SHORT_CHARS = MAX_KEY_BYTES // 4
 _AFTER_EVERY_KEY = "\U0010ffff"
 
 
@@ -74,14 +77,17 @@ class Ledger:
         self._rows = row_cache.rows
 
     def get(self, row_type: type[R], id: str) -> R | None:
-        key = row_type.kind + id
-        row: R | None = self._rows.get(key, self)
-        if row is self:  # type: ignore[comparison-overlap]
-            if len(key) > MAX_KEY_BYTES:  # a caller made it up, and remembering such keys would fill the cache
-                return None
-            self._remember(key, row_type, self._source.read(key))
-            row = self._rows[key]
-        return row
+        try:
+            return self._rows[row_type.kind + id]  # type: ignore[no-any-return]
+        except KeyError:
+            key = row_type.kind + id
+        if len(key) > MAX_KEY_BYTES:  # a caller made it up, and remembering such keys would fill the cache
+            return None
+        return self._remember(key, row_type, self._source.read(key))
+
+    def knows_absent(self, keys: Sequence[str]) -> bool:
+        """True if it is known, without reading, that there is no row under any of these whole keys."""
+        return not any(map(self._rows.get, keys, keys))
 
     def need(self, row_type: type[R], id: str) -> R:
         """A row that another row refers to."""
@@ -92,7 +98,7 @@ class Ledger:
 
     def put(self, row: Row) -> None:
         key = row.kind + row.id
-        if len(key) > MAX_KEY_BYTES // 4 and len(key.encode()) > MAX_KEY_BYTES:
+        if len(key) > _SURELY_SHORT_CHARS and len(key.encode()) > MAX_KEY_BYTES:
             raise ValueError(f"the ID of a {row.kind} row is too long")
         self.changed[key] = self._rows[key] = row
 
@@ -143,9 +149,11 @@ class Ledger:
 
     def encoded_changes(self) -> list[tuple[str, bytes | None]]:
         changes = [(key, None if row is None else _encode(row)) for key, row in self.changed.items()]
-        self._cache.weight += sum(len(data) for _, data in changes if data) + RowCache.ENTRY_BYTES * len(changes)
+        encoded = filter(None, map(itemgetter(1), changes))
+        self._cache.weight += sum(map(len, encoded)) + RowCache.ENTRY_BYTES * len(changes)
         return changes
 
-    def _remember(self, key: str, row_type: type[Row], data: bytes | None) -> None:
-        self._rows[key] = None if data is None else _decoder(row_type).decode(data)
+    def _remember(self, key: str, row_type: type[R], data: bytes | None) -> R | None:
+        row = self._rows[key] = None if data is None else _decoder(row_type).decode(data)
         self._cache.weight += RowCache.ENTRY_BYTES + len(key) + len(data or b"")
+        return row

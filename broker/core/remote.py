@@ -55,5 +55,14 @@ class Remote(msgspec.Struct, frozen=True, omit_defaults=True):
     max_stale_ms: int = 24 * 3_600_000
 
 
+class Approved(msgspec.Struct):
+    """A remote agent whose card is in order."""
+
+    name: str
+    remote: Remote
+    card_hash: str
+    card: str
+
+
 def is_url(source: str) -> bool:
     return source.lower().startswith(("https://", "http://"))

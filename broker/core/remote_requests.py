@@ -1,7 +1,5 @@
 """What may be sent to a remote agent. `gate.delegate` and the A2A gateway both ask here."""
 
-from typing import Any
-
 import msgspec
 
 from broker.core import (
@@ -19,7 +17,7 @@ from broker.core import (
 )
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
-from broker.core.delegation import DelegationRequest, Terms
+from broker.core.delegation import Delegation, DelegationRequest, Terms
 from broker.core.handoffs import Content
 from broker.core.ledger import Ledger, Row
 from broker.core.policy import MINUTE_MS, AgentPolicy, Policy, Rate
@@ -27,22 +25,13 @@ from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import masked
-from broker.core.remote import Remote
+from broker.core.remote import Approved
 from broker.core.remote_state import CardCheck, RemoteJob, schedule
-from broker.core.state import Grant, Handoff, Outcome
+from broker.core.state import Grant, Outcome
 
 READ_RATE = Rate(6000, MINUTE_MS)  # for each owner: reads cost no budget, and each is recorded
 ONE_STEP = Amounts(steps=1)
 SENDING_MS = 30_000
-
-
-class Approved(msgspec.Struct):
-    """A remote agent whose card is in order."""
-
-    name: str
-    remote: Remote
-    card_hash: str
-    card: str
 
 
 class Leave(msgspec.Struct):
@@ -68,8 +57,8 @@ class Sending(msgspec.Struct):
     left: Amounts = Amounts()
     skills: frozenset[str] = frozenset()
     receipt: str = ""  # of a later message
-    earlier_reply: str = ""
     was_approved: bool = False
+    earlier_reply: str = ""
 
 
 class Receipt(Row, kw_only=True):
@@ -104,7 +93,7 @@ def vet(chain: Chain, callee: AgentPolicy, asked: frozenset[str] | None) -> Term
         "card": peer.card_hash,
         "cost_source": "self_reported" if peer.remote.price_micros is None else "configured",
     }
-    return Terms(price_of(callee), facts)
+    return Terms(price_of(callee), facts, peer)
 
 
 def price_of(callee: AgentPolicy) -> Amounts:
@@ -126,23 +115,29 @@ def about(leave: Leave, row: RemoteJob) -> Leave:
     return msgspec.structs.replace(leave, job=row.id, turn=row.turn, task_id=row.task_id, context_id=row.context_id)
 
 
-def sending(
+def first_sending(caller: Chain, made: Delegation) -> Sending | None:
+    """None for a repeat, and for a job of one of our own agents."""
+    job = made.job
+    if made.peer is None:
+        return None
+    leave = Leave(made.peer, job.task.id, caller.grant.id, job.time_left_ms(), job.grant.id)
+    return Sending(leave, job.task.user, made.content, made.left, job.permissions().skills, "", made.was_approved)
+
+
+def _later_sending(
     caller: Chain, job: Chain, content: Content | None, receipt: str = "", *, was_approved: bool = False
 ) -> Sending:
     leave = leave_for(caller, approved(job.ledger, job.authority.policy, job.grant.agent), job)
     return Sending(
-        leave,
-        job.task.user,
-        content,
-        budget.remaining(job),
-        job.permissions().skills,
-        receipt,
-        was_approved=was_approved,
+        leave, job.task.user, content, budget.remaining(job), job.permissions().skills, receipt, was_approved
     )
 
 
 def first_message(caller: Chain, request: DelegationRequest, context_id: str) -> Sending:
-    """From an A2A client. `request.id` names the message and its content, so that a retry finds the same job."""
+    """From an A2A client, to an agent that is `reachable`.
+
+    `request.id` names the message and its content, so that a retry finds the same job.
+    """
     ledger, message_id = caller.ledger, request.id
     first = row = ledger.get(RemoteJob, job_id := caller.child_id(message_id))
     if first and first.successors:
@@ -153,21 +148,15 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
         remote_ids.require_context(caller, request.agent, context_id)
     if first:
         request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}")
-    cleared = []
-
-    def clear(chain: Chain, callee: AgentPolicy, content: Content) -> tuple[Content, dict[str, Any]]:
-        cleared.append(delegation.clear_for_egress(chain, callee, content))
-        return cleared[0]
-
-    job = delegation.delegate(caller, request, vet, clear)
-    [(content, facts)] = cleared
+    made = delegation.delegate(caller, request, vet)
+    sending = first_sending(caller, made)
+    assert sending  # it is no repeat, and the agent is remote
     if first:
         first.successors += 1
         ledger.put(first)
     if context_id:
-        remote_ids.claim(caller, job, "", context_id)
-    ledger.delete(Handoff, job.grant.id)  # it is in the record, and no callee will come for it
-    return sending(caller, job, content, was_approved="approval" in facts)
+        remote_ids.claim(caller, made.job, "", context_id)
+    return sending
 
 
 def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
@@ -177,7 +166,7 @@ def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
     if row is None or not (row.task_id or row.reply):
         hint = "This message may have been acted on. To send it again, give it a new messageId."
         raise Refusal(Reason.OUTCOME_UNKNOWN, "the answer to this message was lost", hint=hint)
-    repeat = sending(caller, job, None)
+    repeat = _later_sending(caller, job, None)
     repeat.earlier_reply = row.reply
     return repeat
 
@@ -190,7 +179,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     if receipt := ledger.get(Receipt, receipt_id):
         if receipt.fingerprint != fingerprint:
             raise Refusal(Reason.ID_REUSED, "this ID sent another message")
-        return sending(caller, job, None)
+        return _later_sending(caller, job, None)
     endings.expire_if_overdue(job)
     row = ledger.get(RemoteJob, job.grant.id)
     if not job.grant.open:
@@ -216,7 +205,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     schedule(ledger, row, ledger.now + 1000)
     facts |= {"price": price, "from": caller.grant.id, **terms.facts}
     job.record(Kind.REMOTE_MESSAGE, facts, masked(content.as_arguments(), caller.authority.redacted_names))
-    return sending(caller, job, content, receipt_id, was_approved="approval" in facts)
+    return _later_sending(caller, job, content, receipt_id, was_approved="approval" in facts)
 
 
 def read(caller: Chain, name: str, method: str, task_id: str = "", *, cancels: bool = False) -> Leave:

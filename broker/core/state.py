@@ -44,7 +44,8 @@ class Task(Journal, kw_only=True):
 
     def elapsed_ms(self, now: int) -> int:
         """The task's own clock, which stands still while a person is being waited for."""
-        return max(0, now - self.started_at - self.paused_ms - self.pause_so_far(now))
+        elapsed = now - self.started_at - self.paused_ms - (self.pause_so_far(now) if self.waiting else 0)
+        return elapsed if elapsed > 0 else 0
 
 
 class Grant(Row, kw_only=True):

@@ -64,7 +64,7 @@ class Rehearsal:
             tools=frozenset(handoff["asked_tools"]) if "asked_tools" in handoff else None,
         )
         return self._decide(
-            lambda: delegation.delegate(parent, request, lambda *_: delegation.Terms()), parent, approve
+            lambda: delegation.delegate(parent, request, lambda *_: delegation.Terms()).job, parent, approve
         )
 
     def call(self, chain: Chain, tool: str, args: Any, *, approve: bool) -> tuple[Verdict, dict[str, Any] | None]:

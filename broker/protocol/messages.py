@@ -1,9 +1,10 @@
 """Rebuilds a message from the members that A2A defines, so that a peer receives what we checked and nothing else."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from broker.protocol.faults import Fault
@@ -66,6 +67,9 @@ _NEEDED = {
     "TaskArtifactUpdateEvent": ("taskId", "artifact"),
 }
 _IDS = frozenset({"id", "taskId", "contextId", "messageId", "referenceTaskIds"})
+_LEAD_TO_URLS = frozenset(
+    {"task", "message", "statusUpdate", "artifactUpdate", "status", "artifact", "artifacts", "history", "parts", "url"}
+)
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
 
@@ -91,7 +95,7 @@ def checked(kind: str, value: Any) -> Json:
         name, check, keeps = member
         if name != spelling and name in value:
             raise Malformed(f"{name} is also given as {spelling}")
-        if item in (None, "") and item not in keeps:
+        if not item and item in (None, "") and item not in keeps:
             continue
         try:
             message[name] = check(item)
@@ -122,8 +126,10 @@ def checked_request(method: str, params: Any) -> Json:
 
 def require_version(given: str, wanted: str) -> None:
     """No version means 0.3. Patch numbers are ignored, and any 1.x is served as 1.0."""
+    if given == wanted:
+        return
     major, minor, *_ = [*(given.strip() or "0.3").split("."), "0"]
-    if given != wanted and ("1.0" if major == "1" and minor.isdecimal() else f"{major}.{minor}") != wanted:
+    if ("1.0" if major == "1" and minor.isdecimal() else f"{major}.{minor}") != wanted:
         raise Fault("VERSION_NOT_SUPPORTED", f"This request is in A2A {wanted}: send `A2A-Version: {wanted}` with it")
 
 
@@ -131,15 +137,17 @@ def extension_list(header: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, header.split(",")))))
 
 
-def parts_of(holder: Json) -> Iterator[Json]:
-    """Every part in a request, a response or an event: in messages, artifacts, history and status."""
-    yield from holder.get("parts", ())
-    for name in ("task", "message", "statusUpdate", "artifactUpdate", "status", "artifact"):
-        if name in holder:
-            yield from parts_of(holder[name])
-    for name in ("artifacts", "history"):
-        for item in holder.get(name, ()):
-            yield from item.get("parts", ())
+def urls_in(whole: Json) -> list[str]:
+    """Of every `url` part in a checked request, response or event: in messages, artifacts, history and status."""
+    urls, holders = [], [whole]
+    for holder in holders:
+        for name in _LEAD_TO_URLS.intersection(holder):
+            inner = holder[name]
+            if name == "url":
+                urls.append(inner)
+            else:
+                holders += inner if type(inner) is list else [inner]
+    return urls
 
 
 def _typed(wanted: type, name: str) -> Check:
@@ -197,7 +205,7 @@ def _list_of(check_item: Check) -> Check:
     def check(value: Any) -> list[Any]:
         if type(value) is not list or len(value) > MAX_ITEMS:
             raise Malformed(f"expected a list of at most {MAX_ITEMS} items")
-        return [check_item(item) for item in value]
+        return list(map(check_item, value))
 
     return check
 
@@ -221,7 +229,7 @@ def _member(field: Field) -> tuple[str, Check, tuple[Any, ...]]:
     elif kind in ENUMS:
         check = _enum(ENUMS[kind])
     else:
-        check = _SCALARS.get(kind) or (lambda value: checked(kind, value))
+        check = _SCALARS.get(kind) or partial(checked, kind)
     keeps = (None, "") if kind == "Value" else ("",) if field.oneof else ()
     return field.name, _list_of(check) if field.is_list else check, keeps
 

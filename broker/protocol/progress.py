@@ -13,7 +13,7 @@ from broker.core.remote_reports import Sighting
 from broker.core.remote_state import State
 from broker.protocol import messages
 from broker.protocol.handoff import terms_in
-from broker.protocol.messages import MAX_MESSAGE_BYTES, parts_of
+from broker.protocol.messages import MAX_MESSAGE_BYTES, urls_in
 from broker.protocol.schema import Json
 
 MAX_MESSAGE_CHARS = 65_536
@@ -48,8 +48,8 @@ def artifact_updates(task: Json) -> Iterator[Json]:
 
 def has_foreign_link(holder: Json, allowed_hosts: Iterable[str]) -> bool:
     """Whoever receives a `url` part will fetch it, so it is a way out, or in."""
-    urls = (part["url"] for part in parts_of(holder) if "url" in part)
-    return not all((host := url_host(url)) and host_matches(host, allowed_hosts) for url in urls)
+    urls = urls_in(holder)
+    return bool(urls) and not all((host := url_host(url)) and host_matches(host, allowed_hosts) for url in urls)
 
 
 def sighting(answer: Json, *, wants_data: bool) -> Sighting:

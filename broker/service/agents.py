@@ -12,7 +12,6 @@ from broker.core import (
     claims,
     delegation,
     endings,
-    handoffs,
     jsontext,
     outcomes,
     refusals,
@@ -117,12 +116,9 @@ class AgentApi:
 
     async def delegate(self, agent: str, request: pb.DelegateRequest) -> pb.Job:
         def delegate(chain: Chain) -> tuple[tuple[pb.Job, GrantClaims | None], Sending | None]:
-            records_before = chain.task.records
-            job = delegation.delegate(chain, _delegation_request(request), remote_requests.vet)
-            if chain.task.records == records_before:
-                return (views.job(job, request.id), self._claims(job)), None
-            sending = remote_requests.sending(chain, job, handoffs.stored(job)) if job.grant.remote else None
-            return (views.new_job(job, request.id), self._claims(job)), sending
+            made = delegation.delegate(chain, _delegation_request(request), remote_requests.vet)
+            view = (views.new_job if made.content else views.job)(made.job, request.id)
+            return (view, self._claims(made.job)), remote_requests.first_sending(chain, made)
 
         callee = self._service.policy.agents.get(request.agent)
         admitted = self._service.as_holder(agent, request.grant, "delegate", delegate, target=request.agent)

@@ -131,8 +131,7 @@ class Gateway:
         self._relay.watches.require_room()
         request, skills = handoff.from_client(call.params)
         message, content = request["message"], handoff.content_of(request)
-        constraints = jsontext.encode(content.constraints).decode()
-        data = "" if content.input is None else jsontext.encode(content.input).decode()
+        constraints, data = content.as_text()
         # Clients do reuse message IDs, so only the same ID with the same content is a retry.
         key = "a2a:" + jsontext.digest(jsontext.encode((message["messageId"], content.goal, constraints, data, skills)))
 

@@ -15,8 +15,8 @@ from broker.core import jsontext, remote_requests
 from broker.core.authority import Authority
 from broker.core.ledger import Ledger
 from broker.core.reasons import Reason, Refusal
-from broker.core.remote import Remote
-from broker.core.remote_requests import Approved, Leave
+from broker.core.remote import Approved, Remote
+from broker.core.remote_requests import Leave
 from broker.errors import InputError
 from broker.outbound.guard import OutboundError
 from broker.protocol import extension, messages

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from broker.cards.endpoints import choose_endpoint
 from broker.cards.parsing import BadCard
 from broker.cards.reading import Card, read_card
-from broker.core.remote import Remote
-from broker.core.remote_requests import Approved
+from broker.core.remote import Approved, Remote
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient
 from broker.outbound.peers import HttpPeer, Peer

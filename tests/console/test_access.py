@@ -166,9 +166,16 @@ def test_headers_without_end_are_cut_off(site, start):
             connection.sendall(b"a" * 65_536)
 
 
-@pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nhost"])
-def test_a_connection_that_never_asks_is_closed(site, monkeypatch, sent):
-    monkeypatch.setattr(web, "HEAD_SECONDS", 0.05)
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"",
+        b"GET /healthz HTTP/1.1\r\nhost",
+        b"POST /console/link HTTP/1.1\r\ncookie: broker-visitor=a\r\ncontent-length: 9\r\n\r\na",
+    ],
+)
+def test_a_connection_that_never_finishes_asking_is_closed(site, monkeypatch, sent):
+    monkeypatch.setattr(web, "REQUEST_SECONDS", 0.05)
     with connect(site) as connection, suppress(ConnectionError):
         connection.sendall(sent)
         assert connection.recv(1) == b""

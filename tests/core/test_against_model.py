@@ -97,7 +97,7 @@ class Core:
 
     def delegate(self, grant_id, id, agent, tools, cap):
         request = delegation.DelegationRequest(id, agent, "Go", "alice", "[]", "", Cap(**cap), tools)
-        return self.answer(grant_id, lambda chain: delegation.delegate(chain, request, None))
+        return self.answer(grant_id, lambda chain: delegation.delegate(chain, request, None).job)
 
     def call(self, grant_id, id, tool, amount):
         def run(chain):
