@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from broker.core import disabled
 from broker.core.people import require_all_tenants
 from broker.core.policy import Secret
 from broker.core.reasons import Reason, Refusal
@@ -28,8 +29,8 @@ async def edge(service: Service) -> AsyncIterator[ASGIApp]:
         try:
             await _admit(service, request.headers.get("authorization", ""))
         except Refusal as refusal:
-            if refusal.reason is Reason.FORBIDDEN:
-                return PlainTextResponse(refusal.detail, 403)
+            if refusal.reason is not Reason.UNAUTHENTICATED:
+                return PlainTextResponse(refusal.detail, 403 if refusal.reason is Reason.FORBIDDEN else 503)
             hint = "Send the token from `broker token metrics` as `Authorization: Bearer`."
             return PlainTextResponse(hint, 401, {"www-authenticate": "Bearer"})
         return Response(await read(), media_type=CONTENT_TYPE, headers={"cache-control": "no-store"})
@@ -46,4 +47,6 @@ async def _admit(service: Service, authorization: str) -> None:
         expected = service.read_secret(Secret(file=service.workspace.config.telemetry.metrics_token_file))
         if hmac.compare_digest(token.strip().encode(), expected.encode()):
             return
-    require_all_tenants(service.policy, await service.authenticator.person(token.strip()), "/metrics")
+    person = await service.authenticator.person(token.strip())
+    require_all_tenants(service.policy, person, "/metrics")
+    await service.store.run(lambda ledger: disabled.require_person(ledger, person))

@@ -84,6 +84,8 @@ def seen(tmp_path_factory):
                 "operator": issuer.person_token("olga", ["admin"], "42"),
             }
             statuses |= {name: scrape(each).status_code for name, each in callers.items()}
+            served.operator.disable(user="olga", tenant="42")
+            statuses["disabled operator"] = scrape(callers["operator"]).status_code
             made_up_names(served, 0)
             before = scrape(token).text
             for number in range(1, 4):
@@ -161,7 +163,7 @@ def test_a_counter_has_a_last_bound(monkeypatch):
 
 def test_metrics_need_their_token_or_an_operator_of_all_tenants(seen):
     refused = dict.fromkeys(["none yet", "wrong", "user", "workload", "withdrawn"], 401)
-    assert seen.statuses == refused | {"auditor": 403, "operator": 200}
+    assert seen.statuses == refused | {"auditor": 403, "operator": 200, "disabled operator": 403}
 
 
 def test_the_manual_lists_every_metric(seen):
