@@ -40,7 +40,8 @@ def name_of(url: str) -> str:
     host, port, database = (str(parts.get(name, "")) for name in ("host", "port", "dbname"))
     if "@" in host + database or port.strip("0123456789,"):
         raise InputError(_NOT_A_URL)
-    return f"postgresql://{host}/{database}"
+    # Two servers on one machine are two stores, and a move that was cut short knows its target by this name.
+    return f"postgresql://{host}{'' if port.strip(',') in ('', '5432') else f':{port}'}/{database}"
 
 
 def connect(url: str, *, idle_seconds: float = 0) -> psycopg.Connection[Any]:

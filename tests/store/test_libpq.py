@@ -28,6 +28,13 @@ def test_another_machine_is_verified_unless_a_mode_is_chosen(settings, variables
     assert libpq.tls_default(settings) == ({"sslmode": "verify-full"} if is_verified else {})
 
 
+@pytest.mark.parametrize(
+    ("url", "name"), [("carol:hush@db:5433/shop", "db:5433/shop"), ("db:5432/shop?password=hush", "db/shop")]
+)
+def test_a_stores_name_tells_servers_apart_and_holds_no_password(url, name):
+    assert postgres_link.name_of(f"postgresql://{url}") == f"postgresql://{name}"
+
+
 @pytest.mark.parametrize("connect", [postgres_link.connect, sql_postgres.connect])
 @pytest.mark.parametrize("is_local", [False, True])
 def test_a_distant_server_without_tls_is_told_nothing(connect, is_local, monkeypatch):
