@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from broker.cards.parsing import BadCard
-from broker.cards.reading import BINDINGS, Card, Endpoint
+from broker.cards.reading import Card, Endpoint
 from broker.core.remote import Remote
 
 
@@ -14,15 +14,11 @@ def choose_endpoint(card: Card, remote: Remote) -> Endpoint:
         raise BadCard("endpoint_mismatch", f"the card does not list {remote.endpoint or 'any endpoint'}")
     preferred = sorted(
         listed,
-        key=lambda each: (remote.binding not in ("", each.binding), remote.version not in ("", _dialect(each))),
+        key=lambda each: (remote.binding not in ("", each.binding), remote.version not in ("", each.dialect)),
     )
     for each in preferred:
-        endpoint = replace(each, binding=remote.binding or each.binding, version=remote.version or _dialect(each))
-        if endpoint.binding in {"1.0": BINDINGS, "0.3": ("JSONRPC",)}.get(endpoint.version, ()):
+        endpoint = replace(each, binding=remote.binding or each.binding, version=remote.version or each.dialect)
+        if endpoint.is_callable:
             return endpoint
     offered = ", ".join(f"{each.binding} {each.version}" for each in listed[:5])
     raise BadCard("no_usable_endpoint", f"it offers {offered}; if that is wrong, set `binding` and `version`")
-
-
-def _dialect(endpoint: Endpoint) -> str:
-    return "1.0" if endpoint.version.partition(".")[0] == "1" else endpoint.version

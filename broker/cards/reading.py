@@ -22,6 +22,14 @@ class Endpoint(msgspec.Struct, frozen=True):
     version: str  # major.minor
     tenant: str = ""
 
+    @property
+    def dialect(self) -> str:
+        return "1.0" if self.version.partition(".")[0] == "1" else self.version
+
+    @property
+    def is_callable(self) -> bool:
+        return self.binding in {"1.0": BINDINGS, "0.3": ("JSONRPC",)}.get(self.dialect, ())
+
 
 class Card(msgspec.Struct, frozen=True):
     """What a card says. That it lacks something means "not known", never "no authentication" or "no limit"."""
@@ -34,6 +42,16 @@ class Card(msgspec.Struct, frozen=True):
     extensions: list[Json]
     members: Json  # the whole card under camelCase names, without any member of the wrong type
     oddities: list[str]
+
+    @property
+    def schemes(self) -> list[str]:
+        """The kinds of credential that it mentions, as a hint for whoever writes the policy's `credential`."""
+        kinds = [each.get("type") or next(iter(each), "") for each in self.members.get("securitySchemes", {}).values()]
+        if isinstance(old := self.members.get("authentication"), dict) and isinstance(old.get("schemes"), list):
+            kinds += old["schemes"]
+        return list(
+            dict.fromkeys(kind.removesuffix("SecurityScheme") for kind in kinds if kind and isinstance(kind, str))
+        )
 
 
 def read_card(served: Json) -> Card:
@@ -106,7 +124,8 @@ def _endpoints(card: Json, oddities: list[str]) -> list[Endpoint]:
         # Cards of this shape claim all sorts of versions. The shape is the better witness.
         claimed = card.get("protocolVersion")
         if "url" in card and _major_minor(str(claimed)) != "0.3":
-            oddities.append(f"it has the 0.3 shape and says protocolVersion {claimed or 'nowhere'}; read as 0.3")
+            said = f"says protocolVersion {claimed}" if claimed else "names no protocolVersion"
+            oddities.append(f"it has the 0.3 shape and {said}; read as 0.3")
         more = card.get("additionalInterfaces")
         listed = [(card.get("url"), card.get("preferredTransport"), "0.3", "")] + [
             (each.get("url"), each.get("transport"), "0.3", "")
@@ -131,7 +150,7 @@ def _member_oddities(card: Json, served: Json) -> list[str]:
     unknown, missing = [], []
     for path, kind, message in messages(card):
         known = (*MESSAGES[kind], *LEGACY_MEMBERS.get(kind, ()))
-        unknown += [pointer(path, name) for name in message if name not in known]
+        unknown += [pointer(path, name) for name in message if name not in known and (path or name != "authentication")]
         missing += [
             pointer(path, name)
             for name, field in MESSAGES[kind].items()
@@ -155,6 +174,10 @@ def _content_oddities(card: Json, endpoints: list[Endpoint]) -> list[str]:
     oddities = [f"{label}: {', '.join(dict.fromkeys(found))}" for label, found in lists.items() if found]
     if not endpoints:
         oddities.append("it names no endpoint")
+    elif not any(each.is_callable for each in endpoints):
+        oddities.append(
+            "the broker speaks none of its endpoints' bindings, unless the policy sets `binding` and `version`"
+        )
     if len({skill.get("id") for skill in skills}) < len(skills):
         oddities.append("two skills have the same id")
     if "authentication" in card:

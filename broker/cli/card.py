@@ -71,12 +71,14 @@ def show(source: Source, networks: Networks = None, as_json: JsonOption = False)
         "interfaces": card.endpoints,
         "skills": card.skills,
         "streaming": card.streaming,
+        "schemes": card.schemes,
         "signed": signed,
         "hash": document_hash(canonical(served)),
         "oddities": card.oddities,
     }
     lines = [f"{card.name}: {report['description']}", f"signature: {'not verified' if signed else 'none'}"]
     lines += [f"endpoint: {each.url} ({each.binding} {each.version})" for each in card.endpoints]
+    lines += [f"credential: {scheme}" for scheme in card.schemes]
     lines += [f"skill: {skill.get('id', '')}: {skill.get('description', '')}" for skill in card.skills]
     _print(report, as_json, lines + [f"odd: {oddity}" for oddity in card.oddities])
 

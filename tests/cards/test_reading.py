@@ -26,6 +26,8 @@ def test_a_clean_old_card_has_nothing_odd():
     [
         ({"protocolVersion": "1.0"}, "read as 0.3"),
         ({"preferredTransport": "REST"}, "REST is not an A2A binding"),
+        ({"protocolVersion": None}, "names no protocolVersion"),
+        ({"preferredTransport": "GRPC"}, "the broker speaks none"),
         ({"capabilities": ["governance"]}, "/capabilities should be an object"),
         ({"skills": [{"id": "a", "name": "A", "description": "d"}]}, "missing: /skills/0/tags"),
         ({"defaultInputModes": ["text"]}, "not media types: text"),
@@ -39,6 +41,12 @@ def test_odd_cards_are_read_and_the_oddity_is_named(change, oddity):
     card = read_card(OLD | change)
     assert (card.name, card.skills[0]["id"], card.endpoints[0].version) == ("Old", "a", "0.3")
     assert any(oddity in each for each in card.oddities)
+
+
+def test_the_kinds_of_credential_are_read_from_cards_of_any_age():
+    schemes = {"a": {"type": "apiKey", "in": "header"}, "b": {"mtlsSecurityScheme": {}}, "c": {}, "d": {"type": [1]}}
+    card = read_card(OLD | {"securitySchemes": schemes, "authentication": {"schemes": ["Bearer", "apiKey", 5]}})
+    assert card.schemes == ["apiKey", "mtls", "Bearer"]
 
 
 def test_a_diff_names_each_field_and_follows_items_by_id():

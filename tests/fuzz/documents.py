@@ -53,7 +53,7 @@ class Cards(Target):
     def read(self, data):
         content = {name: value for name, value in parse_card(data).items() if name != "signatures"}
         card = read_card(content)
-        jsontext.encode([card, differences(json.loads(self.seeds[0]), json.loads(canonical(content)))])
+        jsontext.encode([card, card.schemes, differences(json.loads(self.seeds[0]), json.loads(canonical(content)))])
         self.survives(lambda: verify_card(data, self._keys))
         self.survives(lambda: choose_endpoint(card, self._remote))
         signed = content | {"signatures": [self._signer.signature(canonical(content))]}
