@@ -106,7 +106,7 @@ async def _health(service: Service) -> AsyncIterator[ASGIApp]:
 
 def _tls(service: Service) -> ssl.SSLContext:
     """Each handshake switches to the latest certificates, so they rotate without a restart."""
-    follower = Follower(service.workspace.server_tls, _context)
+    follower = Follower(service.workspace.server_tls, ServerTls.context)
 
     def switch(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         follower.changed()
@@ -114,17 +114,6 @@ def _tls(service: Service) -> ssl.SSLContext:
 
     follower.current.sni_callback = switch
     return follower.current
-
-
-def _context(tls: ServerTls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    # A resumed session would skip the check against a CA that has been retired since.
-    context.options |= ssl.OP_NO_TICKET
-    context.num_tickets = 0
-    context.load_cert_chain(tls.chain_path, tls.key_path)
-    context.load_verify_locations(cadata=tls.client_ca.decode())
-    context.verify_mode = ssl.CERT_OPTIONAL
-    return context
 
 
 class _Server(uvicorn.Server):

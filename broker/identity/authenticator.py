@@ -16,6 +16,7 @@ from broker.identity.tokens import BadToken, TokenVerifier
 from broker.workspace import Workspace
 
 MAX_CACHED = 10_000
+MAX_CACHED_CHARS = 8 * 1024 * 1024  # of each kind's tokens: one that lists many groups is large
 RECHECK_SECONDS = 60  # a cached token is verified again this often, so that withdrawing its key takes effect
 
 Identity = str | tuple[str, str]
@@ -33,21 +34,22 @@ class _Door(Generic[Caller]):
         self._reason = reason
         self._read = read
         self._known: OrderedDict[str, tuple[float, Caller, str | None]] = OrderedDict()
+        self._chars = 0
 
     async def admit(self, token: str) -> Caller:
         known = self._known.get(token)
         if known and time.time() < known[0] and not self.verifier.retired(known[2]):
             return known[1]
-        self._known.pop(token, None)
         try:
             issuer, claims, local_kid = await self.verifier.verify(token.strip())
             caller = self._read(issuer, claims)
         except BadToken as error:
             raise Refusal(self._reason, str(error)) from None
         if token == token.strip():  # or padding could make one good token fill the cache
+            self._chars += 0 if self._known.pop(token, None) else len(token)
             self._known[token] = min(claims["exp"], time.time() + RECHECK_SECONDS), caller, local_kid
-        if len(self._known) > MAX_CACHED:
-            self._known.popitem(last=False)
+            while len(self._known) > MAX_CACHED or self._chars > MAX_CACHED_CHARS:
+                self._chars -= len(self._known.popitem(last=False)[0])
         return caller
 
 

@@ -84,7 +84,7 @@ def sign_request(workspace: "Workspace", path: Path, spiffe_id: str, lifetime: t
         request = x509.load_pem_x509_csr(path.read_bytes())
         key = request.public_key()
     except (ValueError, UnsupportedAlgorithm):
-        raise InputError(f"{path} holds no certificate request in PEM form") from None
+        raise InputError(f"{path} holds no certificate request in PEM form. {pem.HOW_TO_SAVE}") from None
     if not request.is_signature_valid:
         raise InputError(f"{path} is not signed by its own key")
     if not (

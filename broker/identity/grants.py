@@ -73,7 +73,7 @@ class GrantTokens:
                 raise Refusal(Reason.INVALID_GRANT, "the grant was not issued by this broker")
             # The holder is compared with the ledger, and the expiry with the store's clock.
             claims = jwt.decode(token, key, ["EdDSA"], {"verify_aud": False, "verify_exp": False, "verify_iat": False})
-        except jwt.PyJWTError:
+        except (jwt.PyJWTError, ValueError, RecursionError):
             raise Refusal(Reason.INVALID_GRANT, "the grant is malformed, or its signature is wrong") from None
         return self._remember(token, (claims["jti"], claims["tenant"], claims["exp"], header["kid"]))
 

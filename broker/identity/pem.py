@@ -9,19 +9,23 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from broker.errors import InputError
 
+HOW_TO_SAVE = "PEM is UTF-8 text, not UTF-16, DER or PKCS #12, and has no indented or empty lines between BEGIN and END"
+
 
 def certificates(content: bytes, source: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(content)
-    except ValueError:
-        raise InputError(f"{source} holds no certificate in PEM form") from None
+    except (ValueError, x509.InvalidVersion):
+        raise InputError(f"{source} holds no certificate in PEM form. {HOW_TO_SAVE}") from None
 
 
 def private_key(content: bytes, source: Path) -> PrivateKeyTypes:
     try:
         return serialization.load_pem_private_key(content, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise InputError(f"{source} holds no private key in PEM form without a password") from None
+    except TypeError:
+        raise InputError(f"{source} is protected by a password, which `openssl pkey` can take off") from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise InputError(f"{source} holds no private key in PEM form. {HOW_TO_SAVE}") from None
 
 
 def encode_certificates(*chain: x509.Certificate) -> bytes:

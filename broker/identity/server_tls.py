@@ -1,6 +1,7 @@
 """The broker's own certificate, and the CA by which it knows workloads."""
 
 import logging
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,21 @@ class ServerTls:
     chain_path: Path
     client_ca_path: Path
     ca_path: Path  # what clients trust
+
+    def context(self) -> ssl.SSLContext:
+        """For the HTTP listener, where a client's certificate is optional."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # A resumed session would skip the check against a CA that has been retired since.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+        try:
+            context.load_cert_chain(self.chain_path, self.key_path)
+        except ssl.SSLError as error:  # OpenSSL takes only files, and is stricter about them than `pem`
+            files = f"{self.chain_path} with {self.key_path}"
+            raise InputError(f"OpenSSL refuses {files} ({error.reason or 'PEM'}). {pem.HOW_TO_SAVE}") from None
+        context.load_verify_locations(cadata=self.client_ca.decode())
+        context.verify_mode = ssl.CERT_OPTIONAL
+        return context
 
 
 def read_tls(*paths: Path) -> ServerTls:

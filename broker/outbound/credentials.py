@@ -18,6 +18,12 @@ MAX_TOKEN_RESPONSE_BYTES = 64 * 1024
 REREAD_AFTER_S = 5  # a secret that was rotated on disk is picked up this soon
 RETRY_AFTER_S = 1  # so that a queue of requests does not hammer a token endpoint that is down
 MIN_CONCEALED_CHARS = 12  # a shorter one could be an ordinary word of an answer
+_OAUTH_ERRORS = {
+    "invalid_client": "invalid_client: check `client_id` and the secret, or try `secret_in_body`",
+    "invalid_scope": "invalid_scope: check `scopes`",
+    "invalid_target": "invalid_target: check `resource`, or set `send_resource: false`",
+    **{code: code for code in ("invalid_request", "invalid_grant", "unauthorized_client", "unsupported_grant_type")},
+}
 
 PostForm = Callable[[str, bytes, dict[str, str], int], Awaitable[tuple[int, bytes]]]
 
@@ -29,14 +35,21 @@ class _Token(msgspec.Struct):
 
 
 def read_secret(secret: Secret, folder: Path) -> str:
-    source = f"${secret.env}" if secret.env else secret.file
+    source, path = f"${secret.env}" if secret.env else secret.file, folder / os.path.expanduser(secret.file)
     try:
-        value = os.environ.get(secret.env, "") if secret.env else (folder / secret.file).read_text("utf-8-sig")
+        text = os.environ.get(secret.env, "") if secret.env else path.read_text("utf-8")
     except (OSError, UnicodeError) as error:
-        raise OutboundError(f"cannot read the credential in {source} ({type(error).__name__})", sent=False) from None
-    if not value.strip() or not value.strip().isprintable():
+        cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
+        raise OutboundError(f"cannot read the credential in {source}: {cause}", sent=False) from None
+    value = text.removeprefix("\ufeff").strip()  # a variable that was filled from a file has the file's mark too
+    if not value or not value.isprintable():
         raise OutboundError(f"the credential in {source} is missing, or is not one line of text", sent=False)
-    return value.strip()
+    return value
+
+
+def _oauth_error(answer: bytes) -> str:
+    """Only a code that the RFCs define: the rest of the answer may quote our secret."""
+    return next((f" ({advice})" for code, advice in _OAUTH_ERRORS.items() if f'"{code}"'.encode() in answer), "")
 
 
 def _spellings(header_values: list[str]) -> set[bytes]:
@@ -80,7 +93,8 @@ class Credentials:
             if credential.api_key:
                 headers[credential.api_key_header] = read_secret(credential.api_key, self._folder)
             if credential.bearer:
-                headers["Authorization"] = f"Bearer {read_secret(credential.bearer, self._folder)}"
+                bearer = read_secret(credential.bearer, self._folder).removeprefix("Bearer ")  # as vendors show it
+                headers["Authorization"] = f"Bearer {bearer}"
             if credential.oauth:
                 token = await self._new_token(credential.oauth)
                 headers["Authorization"] = f"Bearer {token.access_token}"
@@ -108,9 +122,9 @@ class Credentials:
         try:
             status, answer = await self._post_form(client.token_url, body, headers, MAX_TOKEN_RESPONSE_BYTES)
             if status != 200:
-                raise OutboundError(f"HTTP {status}")
+                raise OutboundError(f"HTTP {status}{_oauth_error(answer)}")
             token = msgspec.json.decode(answer, type=_Token, strict=False)
-            if token.token_type.lower() != "bearer" or not token.access_token.isprintable():
+            if token.token_type.lower() != "bearer" or not (token.access_token and token.access_token.isprintable()):
                 raise OutboundError("the answer is no bearer token")
         except (OutboundError, ValueError) as error:
             raise OutboundError(f"no token from {client.token_url}: {error}") from None

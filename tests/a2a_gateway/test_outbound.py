@@ -18,6 +18,7 @@ from broker.core.policy import Secret
 from broker.core.remote import Credential, Egress, OAuthClient
 from broker.identity import pem
 from broker.identity.authority import new_key
+from broker.outbound.credentials import Credentials
 from broker.outbound.grpc_peer import GrpcPeer
 from broker.outbound.guard import Blocked, OutboundError, check_address
 from broker.outbound.http import GuardedClient, read_events
@@ -245,6 +246,38 @@ async def test_oauth_tokens_are_cached_and_renewed_when_turned_away(client, monk
             url, 100, authenticate=True
         )
         assert grants[2][0].keys() == {"grant_type", "scope"}
+
+
+@pytest.mark.parametrize(
+    ("status", "answer", "said"),
+    [
+        (400, b'{"error": "invalid_target", "error_description": "hush"}', "HTTP 400 .*send_resource: false"),
+        (401, b'{"error": "hush"}', "HTTP 401$"),
+        (200, b'{"access_token": ""}', "no bearer token"),
+    ],
+)
+async def test_a_token_endpoints_refusal_is_explained_but_not_quoted(tmp_path, status, answer, said):
+    async def post_form(*_):
+        return status, answer
+
+    oauth = OAuthClient("https://vendor.test/token", "us", None, (), "")
+    with pytest.raises(OutboundError, match=said) as error:
+        await Credentials(Credential(oauth=oauth), tmp_path, post_form).headers()
+    assert "hush" not in str(error.value)
+
+
+async def test_secrets_as_people_save_them(tmp_path, monkeypatch):
+    async def sent(**source):
+        return await Credentials(Credential(bearer=Secret(**source)), tmp_path / "state", None).headers()
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for text in ("abc", "\ufeffabc\r\n", " abc \n\n", "Bearer abc"):
+        monkeypatch.setenv("TOKEN", text)
+        (tmp_path / "token").write_bytes(text.encode())
+        assert await sent(env="TOKEN") == await sent(file="~/token") == {"Authorization": "Bearer abc"}
+    (tmp_path / "token").write_text("abc", "utf-16")
+    with pytest.raises(OutboundError, match="save it as UTF-8"):
+        await sent(file="~/token")
 
 
 @asynccontextmanager

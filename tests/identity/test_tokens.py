@@ -183,9 +183,10 @@ async def test_a_cached_token_still_expires(idp, door, later):
     assert "expired" in (await refusal(door.user(token))).detail
 
 
-async def test_the_cache_is_bounded(idp, door, monkeypatch):
-    monkeypatch.setattr(authenticator_module, "MAX_CACHED", 2)
+@pytest.mark.parametrize("bound", ["MAX_CACHED", "MAX_CACHED_CHARS"])
+async def test_the_cache_is_bounded(idp, door, monkeypatch, bound):
     tokens = [idp.token(sub=name, **ALICE) for name in "abc"]
+    monkeypatch.setattr(authenticator_module, bound, 2 if bound == "MAX_CACHED" else 2 * len(tokens[0]))
     users = [await door.user(token) for token in tokens]
     assert await door.user(tokens[2]) is users[2]
     assert await door.user(tokens[0]) is not users[0]

@@ -2,9 +2,11 @@ import os
 import stat
 import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
 from broker.config import Config
 from broker.errors import InputError
@@ -176,6 +178,21 @@ def test_pem_files_as_windows_saves_them(workspace):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     saved = Credentials.load(folder)
     assert (saved.ca, saved.certificate, saved.key) == (clean.ca, clean.certificate, clean.key)
+
+
+def test_a_pem_file_that_cannot_be_used_is_named_with_the_likely_cause(workspace):
+    path, tls = workspace.server_chain_path, workspace.server_tls()
+    text, key = path.read_text(), pem.private_key(tls.key, path)
+    locked = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(b"x"))
+    own = Workspace(workspace.folder, Config(tls={"certificate": str(path), "key": str(path)}))
+    for content, cause in (
+        (text.encode("utf-16"), "not UTF-16"),
+        (textwrap.indent(text, "    ").encode(), "no indented"),
+        (tls.chain + locked, "password"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=rf"server\.pem.*{cause}"):
+            own.server_tls().context()
 
 
 def test_missing_credentials_say_what_to_do(tmp_path):
