@@ -7,8 +7,9 @@ YAML 1.2: `no`, `on`, dates, `1:30` and `010` stay text, and so does every key.
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import yaml
 
 MAX_DEPTH = 48
@@ -31,7 +32,7 @@ class YamlError(Exception):
         self.line = line
 
 
-class Node(NamedTuple):
+class Node(msgspec.Struct, frozen=True, gc=False):
     line: int
     content: "str | list[Node] | dict[str, Node]"  # a scalar is kept as it was written
     plain: bool = False  # a scalar without quotes
@@ -141,7 +142,7 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
             raise YamlError(key.line, "a key must be a name, not a list or a mapping")
         if key.content in entries:
             raise YamlError(key.line, f"repeated key {key.content!r}, first on line {entries[key.content].line}")
-        entries[key.content] = Node(key.line, *value[1:])
+        entries[key.content] = msgspec.structs.replace(value, line=key.line)
     if merge := entries.pop("<<", None):
         for source in merge.content if isinstance(merge.content, list) else [merge]:
             if not isinstance(source.content, dict):

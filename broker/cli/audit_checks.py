@@ -107,12 +107,12 @@ def _verify_log(folder: Path, key: Path | None, paths: list[Path]) -> Report:
 
     from broker.audit import whole_log
     from broker.service.audit_sealer import public_keys
-    from broker.store import open_backend
+    from broker.store import continuity, open_backend
     from broker.store.backend import StoreError
     from broker.workspace import Workspace
 
     workspace = Workspace.open(folder)
-    if "://" not in workspace.store_url and not Path(workspace.store_url).exists():
+    if not continuity.exists(workspace):
         raise InputError(f"{workspace.store_url} does not exist: there is no log to verify")
     keys = _keys(key) if key else public_keys(workspace)
     try:

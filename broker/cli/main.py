@@ -1,5 +1,6 @@
 """Finds the command that was asked for and imports only that, so that `broker --help` is quick."""
 
+import gc
 import importlib
 import io
 import os
@@ -55,6 +56,7 @@ def main() -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a redirect on Windows cannot take every character
             sys.stdout.reconfigure(errors="backslashreplace")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own chatter would bury our messages
+        gc.set_threshold(100_000)  # nearly all that a command builds is kept to its end
         sys.exit(run(name, arguments))
 
 

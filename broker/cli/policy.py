@@ -11,6 +11,7 @@ from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption,
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.cli.policy_draft import draft
 from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
+from broker.core.reasons import Reason, Refusal
 from broker.policy import load_policy
 from broker.policy.advice import warnings_for
 from broker.policy.cases import cases_beside, run_cases
@@ -137,15 +138,19 @@ def schema(as_json: JsonOption = False) -> None:
 
 
 async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Replay:
-    from broker.store import Store, open_backend
+    from broker.store import continuity
+    from broker.store.backend import StoreError
     from broker.store.history import latest_tasks
 
-    store = Store(open_backend(workspace.store_url))
-    try:
-        async for entries in latest_tasks(store, count):
-            replayer.add_task(entries)
-    finally:
-        await store.close()
+    if continuity.exists(workspace):
+        store = await continuity.open_store(workspace)
+        try:
+            async for entries in latest_tasks(store, count):
+                replayer.add_task(entries)
+        except StoreError as error:
+            raise Refusal(Reason.UNAVAILABLE, f"the store cannot be read: {error}") from None
+        finally:
+            await store.close()
     return replayer.report
 
 

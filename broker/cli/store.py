@@ -1,5 +1,6 @@
 """`broker store`."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
@@ -15,6 +16,7 @@ from broker.config import file_or_url
 from broker.errors import InputError
 from broker.identity import private_files
 from broker.service import transfers
+from broker.store import continuity
 from broker.workspace import CONFIG_FILE, Workspace
 
 app = command_group("Back up, restore and move the store.")
@@ -45,6 +47,14 @@ def restore(
     records, ended = transfers.restore(Workspace.open(folder), source, f"local:{login()}")
     message = f"Restored {records:,} records, verified, and ended {ended:,} open tasks. {AFTER_A_RESTORE}"
     print_done(message, as_json, records=records, tasks_ended=ended, next=AFTER_A_RESTORE)
+
+
+@app.command()
+def forget(folder: DirOption = DEFAULT_DIR, as_json: JsonOption = False) -> None:
+    """Give up a store that is lost, so that the broker may start with an empty one. Refuses if it is not lost."""
+    asyncio.run(continuity.forget(Workspace.open(folder)))
+    next_step = "The broker will start with an empty store. Whoever was disabled must be so again."
+    print_done(next_step, as_json, next=next_step)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from broker.config.issuers import Kind
 from broker.errors import InputError
 from broker.files import unknown
 from broker.identity import private_files, spiffe
-from broker.policy import load_policy
+from broker.policy import load_policy, role_names
 from broker.workspace import Workspace
 
 app = command_group("Issue a token from the working folder's own issuer, and print it.")
@@ -85,8 +85,8 @@ def open_issuer(folder: Path, kind: Kind) -> Workspace:
 def known_roles(workspace: Workspace, options: list[str]) -> list[str]:
     """The roles that were asked for. A mistyped one would only show later, as a puzzling refusal."""
     roles = [role.strip() for option in options for role in option.split(",") if role.strip()]
-    if workspace.policy_path.exists():  # an embedded broker keeps its policy elsewhere
-        known = load_policy(workspace.policy_path).roles
+    if workspace.policy_path.exists():
+        known = role_names(workspace.policy_path)
         for role in roles:
             if role not in known:
                 raise InputError(unknown("role", role, known))

@@ -4,13 +4,14 @@ A grant can use what both it and the current policy allow: tightening acts at on
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 
 from broker.core.ledger import Ledger, Row
 from broker.core.permissions import Permissions, intersect, narrow, root_permissions
-from broker.core.policy import Policy, TaskLimits
+from broker.core.policy import Duty, People, Policy, TaskLimits
 from broker.core.principals import User, own_user_id
 from broker.core.reasons import Reason, Refusal
 from broker.core.rulebook import Rulebook
@@ -37,8 +38,15 @@ class Authority:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.redacted_names = tuple(sorted({name for tool in policy.tools.values() for name in tool.redact}))
         self._remembered: dict[Hashable, Any] = {}
+
+    @property
+    def people(self) -> dict[Duty, People]:
+        return self.policy.people
+
+    @cached_property
+    def redacted_names(self) -> tuple[str, ...]:
+        return tuple(sorted({name for tool in self.policy.tools.values() for name in tool.redact}))
 
     def for_root(self, roles: tuple[str, ...], agent: str) -> Permissions:
         definition = self.policy.agents.get(agent)

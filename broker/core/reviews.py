@@ -18,18 +18,18 @@ Verdict = Literal["approve", "edit", "reject"]
 
 
 def inbox(ledger: Ledger, authority: Authority, person: Person, after: str, limit: int) -> list[Inbox]:
-    tenant = tenant_scope(authority.policy, person, "approver")
+    tenant = tenant_scope(authority, person, "approver")
     return ledger.scan(Inbox, "" if tenant is None else approvals.inbox_id(tenant), after=after, limit=limit)
 
 
 def find(ledger: Ledger, authority: Authority, person: Person, approval_id: str) -> tuple[Chain, Approval]:
-    tenant_scope(authority.policy, person, "approver")
+    tenant_scope(authority, person, "approver")
     missing = "no such approval"
     approval = ledger.get(Approval, approval_id)
     if approval is None:
         raise Refusal(Reason.NOT_FOUND, missing)
     chain = Chain.load(ledger, authority, approval.grant)
-    require_duty(authority.policy, person, "approver", chain.task.user.tenant, missing)
+    require_duty(authority, person, "approver", chain.task.user.tenant, missing)
     return chain, approval
 
 

@@ -1,6 +1,5 @@
 """The store, and what only it can tell: the state of the registry, and whether the clock has gone back."""
 
-import asyncio
 import os
 import shutil
 import time
@@ -17,7 +16,7 @@ from broker.doctor.certificates import SET_THE_CLOCK
 from broker.doctor.findings import Finding, fail, ok, warn
 from broker.errors import InputError
 from broker.identity.tokens import CLOCK_SKEW_SECONDS
-from broker.store import Store, open_backend
+from broker.store import Store, continuity
 from broker.store.backend import StoreError
 from broker.store.sqlite import Sqlite
 from broker.workspace import Workspace
@@ -29,14 +28,16 @@ _FIX = "Check `store` in broker.yaml and the broker's right to write there. Rest
 async def examine(workspace: Workspace, policy: Policy | None) -> list[Finding]:
     url = workspace.store_url
     findings = [] if "://" in url else list(_disk(Path(url)))
-    if "://" not in url and not await asyncio.to_thread(os.path.lexists, url):
-        return [*(findings or [ok("store", "none yet; the broker creates it")]), *_registry(policy, {})]
     try:
-        store = Store(open_backend(url))
+        if not continuity.exists(workspace):
+            return [*(findings or [ok("store", "none yet; the broker creates it")]), *_registry(policy, {})]
+        store = await continuity.open_store(workspace)
         try:
             return findings + await _contents(store, policy)
         finally:
             await store.close()
+    except continuity.StoreLost as lost:
+        return [*findings, fail("store", lost.cause, lost.fix)]
     except (InputError, OSError, StoreError, Refusal) as error:
         return [*findings, fail("store", str(error), _FIX)]
 

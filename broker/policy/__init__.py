@@ -1,6 +1,7 @@
 """From a YAML file to the frozen objects of `broker.core.policy`."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -12,12 +13,19 @@ from broker.files import Document
 from broker.policy.model import PolicyModel
 from broker.policy.references import faults_in
 
-__all__ = ["acme_policy_path", "load_policy", "policy_from_document"]
+__all__ = ["acme_policy_path", "load_policy", "policy_from_document", "role_names"]
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Raises InputError, which names the line and field of each fault."""
     return _build(Document.read(path))
+
+
+def role_names(path: str | os.PathLike[str]) -> Collection[str]:
+    """Without the cost of checking and building the rest of the policy."""
+    source = Document.read(path)
+    roles = source.data.get("roles") if isinstance(source.data, dict) else None
+    return roles if isinstance(roles, dict) else _build(source).roles
 
 
 def policy_from_document(document: bytes) -> Policy:

@@ -56,6 +56,5 @@ def _chains_from(policy: Policy, entry: str, user: Permissions) -> Iterator[Reac
 def widest_chains(policy: Policy) -> dict[str, list[Reached]]:
     """By entry agent, for a user who holds every role, or with the roles that the agent acts as."""
     entries = [agent for agent in policy.agents.values() if agent.entry]
-    return chains_by_entry(
-        policy, {each.name: each.acts_as.roles if each.acts_as else policy.roles for each in entries}
-    )
+    roles = {agent.name: agent.acts_as.roles if agent.acts_as else policy.roles for agent in entries}
+    return chains_by_entry(policy, roles)

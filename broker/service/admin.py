@@ -107,7 +107,7 @@ class AdminApi:
 
     async def list_breakers(self, person: Person, request: Empty) -> pb.Breakers:
         def breakers(ledger: Ledger, authority: Authority) -> pb.Breakers:
-            tenant = tenant_scope(authority.policy, person, "operator")
+            tenant = tenant_scope(authority, person, "operator")
             rows = ledger.scan(breaker.Breaker, "" if tenant is None else breaker.breaker_id(tenant, ""))
             return pb.Breakers(breakers=map(_breaker, rows))
 
@@ -121,15 +121,15 @@ class AdminApi:
 
 
 def _operated_on(ledger: Ledger, authority: Authority, person: Person, grant_id: str) -> Chain:
-    tenant_scope(authority.policy, person, "operator")
+    tenant_scope(authority, person, "operator")
     chain = Chain.load(ledger, authority, grant_id)
-    require_duty(authority.policy, person, "operator", chain.task.user.tenant, Chain.MISSING)
+    require_duty(authority, person, "operator", chain.task.user.tenant, Chain.MISSING)
     return chain
 
 
 def _tenant(authority: Authority, person: Person, asked: str) -> str:
     tenant = asked or person.tenant
-    require_duty(authority.policy, person, "operator", tenant, "no such tenant")
+    require_duty(authority, person, "operator", tenant, "no such tenant")
     return tenant
 
 

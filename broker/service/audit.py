@@ -118,7 +118,7 @@ class AuditApi:
         return await self._sealer.read(lambda log: work(log, resolved))
 
     def _scope(self, person: Person) -> str | None:
-        return tenant_scope(self._service.policy, person, "auditor")
+        return tenant_scope(self._service.policies.last_seen, person, "auditor")
 
     async def _wanted(self, person: Person, asked: pb.Filter) -> dict[str, Any]:
         tenant, policy = self._scope(person), self._service.policy

@@ -30,7 +30,7 @@ from broker.service.leadership import Leadership
 from broker.service.policies import InForce, Policies, source_of
 from broker.service.upkeep import KeyRecorder
 from broker.service.worker import Worker
-from broker.store import Store, open_backend
+from broker.store import Store, continuity
 from broker.store.fairness import FairRoom
 from broker.watch import stamp
 from broker.workspace import Workspace
@@ -75,7 +75,7 @@ class Service:
         """With a policy file, put it in force and follow its changes. Without, leave the store's policy be."""
         loaded = stamp(policy_path)
         policy = load_policy(policy_path) if policy_path else None
-        service = cls(workspace, store or Store(open_backend(workspace.store_url)))
+        service = cls(workspace, store or await continuity.open_store(workspace))
         try:
             if policy and policy_path:
                 await service.install(policy, policy_path)
@@ -89,13 +89,14 @@ class Service:
                 service.every(TICK_SECONDS, keys.look)
             else:
                 await service._visit()
+            continuity.note_use(workspace)
             yield service
         finally:
             await service._stop()
 
     @property
     def policy(self) -> Policy:
-        return self.policies.last_seen
+        return self.policies.last_seen.policy
 
     @property
     def ready(self) -> bool:

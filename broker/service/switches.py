@@ -52,7 +52,7 @@ class SwitchesApi:
 
     async def list_disabled(self, person: Person, request: Empty) -> pb.DisabledList:
         def listing(ledger: Ledger, authority: Authority) -> pb.DisabledList:
-            tenant, found = tenant_scope(authority.policy, person, "operator"), pb.DisabledList()
+            tenant, found = tenant_scope(authority, person, "operator"), pb.DisabledList()
             for prefix in [""] if tenant is None else [disabled.row_id(""), disabled.row_id(tenant)]:
                 for row in ledger.scan(Disabled, prefix):
                     found.disabled.add(what=row.what, name=row.name, tenant=row.tenant, by=row.by, at=row.at)
@@ -71,11 +71,11 @@ class SwitchesApi:
 
 
 def _subject(ledger: Ledger, authority: Authority, person: Person, request: pb.SwitchRequest) -> tuple[What, str, str]:
-    scope = tenant_scope(authority.policy, person, "operator")
+    scope = tenant_scope(authority, person, "operator")
     if bool(request.agent) == bool(request.user):
         raise Refusal(Reason.INVALID_REQUEST, "name either an agent or a user")
     tenant = wire.name(request.tenant, "tenant", required=False) or scope or ""
-    require_duty(authority.policy, person, "operator", tenant, "no such tenant")
+    require_duty(authority, person, "operator", tenant, "no such tenant")
     if request.agent:
         return "agent", wire.name(request.agent, "agent"), tenant
     if not tenant:  # a guess would leave the user at work, and the operator sure of the opposite

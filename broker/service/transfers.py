@@ -18,7 +18,7 @@ from broker.service.audit_sealer import public_keys
 from broker.service.policies import Policies
 from broker.service.runtime import TIMERS_AT_ONCE
 from broker.service.sessions import Session
-from broker.store import Backend, Store, copying, open_backend
+from broker.store import Backend, Store, continuity, copying, open_backend
 from broker.store.backend import StoreError
 from broker.store.batching import Moved
 from broker.store.log import Log
@@ -38,7 +38,7 @@ def _outage_is_a_refusal() -> Iterator[None]:
 @_outage_is_a_refusal()
 def backup(workspace: Workspace, folder: Path) -> int:
     """Returns the number of records."""
-    with closing(_existing(workspace.store_url)) as source:
+    with closing(_existing(workspace)) as source:
         if (mark := copying.moved(source)) and mark.done:
             raise InputError(f"{source.name} is out of use, since {mark.advice}")
         return _copy(workspace, source, str(folder.absolute() / BACKUP_FILE))
@@ -62,7 +62,7 @@ def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int
 @_outage_is_a_refusal()
 def move(workspace: Workspace, target: str) -> int:
     """Returns the number of records. Open tasks go on, since nothing is lost."""
-    with closing(_existing(workspace.store_url)) as source:
+    with closing(_existing(workspace)) as source:
         earlier, begun = copying.moved(source), Moved(id="", to=copying.name_of(target))
         if earlier and earlier != begun:  # a second copy would let each budget be spent twice
             raise InputError(f"{source.name} is out of use, since {earlier.advice}")
@@ -82,10 +82,10 @@ def move(workspace: Workspace, target: str) -> int:
         return records
 
 
-def _existing(url: str) -> Backend:
-    if "://" not in url and not Path(url).exists():
-        raise InputError(f"{url} does not exist: the broker has never run here")
-    return open_backend(url)
+def _existing(workspace: Workspace) -> Backend:
+    if not continuity.exists(workspace):
+        raise InputError(f"{workspace.store_url} does not exist: the broker has never run here")
+    return open_backend(workspace.store_url)
 
 
 def _copy(workspace: Workspace, source: Backend, target: str) -> int:

@@ -194,3 +194,10 @@ sys.exit(run("sql", ["schema", "postgresql://127.0.0.1:1/sales"]))
     assert done.returncode == 2
     named = [line.split("'")[2] for line in done.stderr.splitlines()]
     assert named == [f".[{extra}]" for extra in ("openai", "langgraph", "pydantic-ai", "adk", "postgres")]
+
+
+def test_commands_that_need_no_policy_build_none(broker, monkeypatch):
+    Broker.embedded(write_policy(Path("policy.yaml"), POLICY), "state").close()
+    monkeypatch.delattr("broker.policy.model.PolicyModel.build")
+    for line in ("approvals list", "breaker list", "agent disabled", "audit search", "token user ann --role staff"):
+        assert broker(line)[0] == 0
