@@ -1,5 +1,6 @@
 """A whole broker: one service, and every listener that the config asks for, on one event loop."""
 
+import importlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -16,6 +17,8 @@ async def serving(service: Service) -> AsyncIterator[dict[str, str]]:
     listen, bound = service.workspace.config.listen, service.addresses
     if service.worker:
         listen = listen.model_copy(update=service.worker.addresses)
+    if any(agent.remote for agent in service.policy.agents.values()):
+        importlib.import_module("broker.outbound.http_peer")  # on first use, it would hold up every request
     service.every(TICK_SECONDS, Renewer(service).look)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(exporting(service))

@@ -66,7 +66,7 @@ class RegistryApi:
 
     async def _refresh(self, person: Person, name: str) -> str:
         remote = await self._service.decide(lambda _, authority: _operated(authority.policy, person, name))
-        from broker.service import registry  # the HTTP client is slow to import, and most commands have no use for it
+        from broker.service import registry  # most commands have no use for it
 
         return await registry.refresh(self._service, name, remote)
 

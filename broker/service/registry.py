@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,9 +19,11 @@ from broker.core.ledger import Ledger
 from broker.core.remote import Remote
 from broker.errors import InputError
 from broker.outbound.guard import OutboundError
-from broker.outbound.http import GuardedClient
 from broker.protocol.schema import Json
 from broker.service.runtime import Service
+
+if TYPE_CHECKING:
+    from broker.outbound.http import GuardedClient
 
 MAX_NOTE_CHARS = 2000
 _CARD_MEMBERS = frozenset({"url", "supportedInterfaces", "supported_interfaces", "skills", "signatures"})
@@ -32,14 +35,16 @@ class _Fetched:
     notes: dict[str, str]
 
 
-def client_for(service: Service, remote: Remote, resource: str) -> GuardedClient:
+def client_for(service: Service, remote: Remote, resource: str) -> "GuardedClient":
+    from broker.outbound.http import GuardedClient  # a broker without remote agents never loads it
+
     credential = remote.credential
     if credential.oauth and not credential.oauth.resource:
         credential = replace(credential, oauth=replace(credential.oauth, resource=resource))
     return GuardedClient(remote.egress, credential, folder=service.workspace.folder)
 
 
-async def keys_of(remote: Remote, client: GuardedClient) -> Keys | None:
+async def keys_of(remote: Remote, client: "GuardedClient") -> Keys | None:
     return read_keys(await read_source(remote.keys, MAX_JWKS_BYTES, client), remote.keys) if remote.keys else None
 
 

@@ -2,16 +2,19 @@
 
 import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from broker.cards.endpoints import choose_endpoint
 from broker.cards.parsing import BadCard
 from broker.cards.reading import Card, read_card
 from broker.core.remote import Approved, Remote
 from broker.outbound.guard import OutboundError
-from broker.outbound.http import GuardedClient
-from broker.outbound.peers import HttpPeer, Peer
+from broker.outbound.peers import Peer
 from broker.service.registry import client_for
 from broker.service.runtime import Service
+
+if TYPE_CHECKING:
+    from broker.outbound.http import GuardedClient
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Route:
     remote: Remote
     card_hash: str
     card: Card
-    client: GuardedClient
+    client: "GuardedClient"
     peer: Peer
 
 
@@ -57,5 +60,7 @@ class Routes:
 
             peer = GrpcPeer(client, endpoint)
         else:
+            from broker.outbound.http_peer import HttpPeer
+
             peer = HttpPeer(client, endpoint)
         return Route(approved.remote, approved.card_hash, card, client, peer)

@@ -7,7 +7,8 @@ from broker.core.remote import Egress
 from broker.outbound.grpc_peer import GrpcPeer
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient
-from broker.outbound.peers import Exchange, HttpPeer
+from broker.outbound.http_peer import HttpPeer
+from broker.outbound.peers import Exchange
 from broker.protocol import messages
 from broker.protocol.faults import Fault
 from tests.support.vendor import INTERFACES, Vendor

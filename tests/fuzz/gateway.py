@@ -13,7 +13,8 @@ from broker.cards.reading import Endpoint
 from broker.core import jsontext
 from broker.core.reasons import Refusal
 from broker.outbound.http import GuardedClient
-from broker.outbound.peers import Exchange, HttpPeer
+from broker.outbound.http_peer import HttpPeer
+from broker.outbound.peers import Exchange
 from broker.policy import load_policy
 from broker.protocol import extension, handoff, legacy, messages, progress, protobuf
 from broker.protocol.faults import Fault

@@ -4,8 +4,10 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 
 import pytest
+import yaml
 
 from broker import Admin, Agent, InputError
 from broker.config import Listen, Tls
@@ -65,3 +67,11 @@ def test_the_gate_loads_nothing_of_the_server():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     heavy = ("broker.service", "broker.store", "broker.policy", "pydantic", "sqlglot", "aiohttp", "httpx", "jwt", "a2a")
     assert [name for name in heavy if name in loaded] == []
+
+
+def test_a_new_broker_loads_nothing_that_its_policy_has_no_use_for(tmp_path):
+    starter = yaml.safe_load((files("broker") / "starter_policy.yaml").read_bytes())
+    with Served(tmp_path, starter, os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as served:
+        loaded = {line.rpartition("|")[2].strip() for line in served.log.read_text().splitlines()}
+    unused = {"aiohttp", "httpx", "mcp", "sqlglot", "rich", "opentelemetry", "psycopg", "a2a.compat.v0_3.types"}
+    assert loaded & {"grpc", *unused} == {"grpc"}
