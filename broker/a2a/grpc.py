@@ -46,9 +46,8 @@ class GrpcGateway:
         async def serve(request: bytes, context: Context) -> bytes:
             try:
                 call = await self._read(method, request, context)
-                result = await asyncio.shield(
-                    answer(call, len(request))
-                )  # gRPC cancels a handler whose client has gone
+                # gRPC cancels a handler whose client has gone.
+                result = await asyncio.shield(answer(call, len(request)))
                 await _send_headers(call, context)
                 if isinstance(result, Exception):
                     raise result

@@ -1,13 +1,16 @@
-"""Who owns a remote agent's task and context IDs.
+"""Who owns a remote agent's task, context and message IDs.
 
 The vendor sees one caller, the broker, so it cannot keep ours apart. An ID belongs to the workload and user that made
 it, within one conversation, which is also as far as labels carry. To anybody else it does not exist.
 """
 
+from functools import lru_cache
+
 from broker.core import jsontext
 from broker.core.chain import Chain
-from broker.core.ledger import Row
+from broker.core.ledger import MAX_KEY_BYTES, Row
 from broker.core.reasons import Reason, Refusal
+from broker.core.remote import Approved
 from broker.core.remote_state import RemoteJob
 
 _LAST_MS = 10**14
@@ -24,6 +27,11 @@ class OwnedContext(Row, kw_only=True):
     owner: str
 
 
+class OwnedMessage(Row, kw_only=True):
+    kind = "remote-sent:"
+    owner: str
+
+
 class Listed(Row, kw_only=True):
     """One owner's jobs, newest first."""
 
@@ -31,14 +39,22 @@ class Listed(Row, kw_only=True):
     job: str
 
 
+_MAX_ID_BYTES = MAX_KEY_BYTES - len(OwnedContext.kind)
+
+
 def owner_of(caller: Chain, peer: str) -> str:
     task = caller.task
-    scope = (peer, caller.grant.agent, task.user.tenant, task.user.id, task.conversation, task.conversation or task.id)
+    conversation = task.conversation
+    return _name_of(peer, caller.grant.agent, task.user.tenant, task.user.id, conversation, conversation or task.id)
+
+
+@lru_cache(maxsize=4096)
+def _name_of(*scope: str) -> str:
     return jsontext.digest(jsontext.encode(scope))
 
 
 def job_of(caller: Chain, peer: str, task_id: str) -> Chain:
-    owned = caller.ledger.get(OwnedTask, f"{peer}:{task_id}")
+    owned = caller.ledger.get(OwnedTask, _key(peer, task_id))
     if owned is None or owned.owner != owner_of(caller, peer):
         raise _not_found()
     return caller.at(owned.job)
@@ -60,7 +76,12 @@ def _names_of_vendor(caller: Chain, peer: str) -> list[str]:
 
 def _context_key(peer: str, context_id: str) -> str:
     """A vendor's database or UUID parser may well ignore letter case and outer spaces."""
-    return f"{peer}:{context_id.strip().casefold()}"
+    return _key(peer, context_id.strip().casefold())
+
+
+def _key(peer: str, remote_id: str) -> str:
+    key = f"{peer}:{remote_id}"
+    return key if len(key.encode()) <= _MAX_ID_BYTES else jsontext.digest(key.encode())
 
 
 def require_context_of(job: Chain, context_id: str) -> None:
@@ -73,10 +94,10 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
     ledger, peer = job.ledger, job.grant.agent
     owner = owner_of(caller, peer)
     if task_id:
-        owned = ledger.get(OwnedTask, f"{peer}:{task_id}")
+        owned = ledger.get(OwnedTask, key := _key(peer, task_id))
         if owned and owned.owner != owner:
             return False
-        ledger.put(OwnedTask(id=f"{peer}:{task_id}", owner=owner, job=job.grant.id))
+        ledger.put(OwnedTask(id=key, owner=owner, job=job.grant.id))
         ledger.put(Listed(id=_listed_id(owner, job), job=job.grant.id))
     if context_id:
         context = ledger.get(OwnedContext, key := _context_key(peer, context_id))
@@ -86,10 +107,19 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
     return True
 
 
+def claim_message(caller: Chain, peer: Approved, message_id: str) -> bool:
+    """False if somebody else has used this ID. The vendor might take the message for a retry, and give their answer."""
+    key = jsontext.digest(f"{peer.remote.card}\n{message_id.strip().casefold()}".encode())
+    owner, owned = owner_of(caller, peer.name), caller.ledger.get(OwnedMessage, key)
+    if owned is None:
+        caller.ledger.put(OwnedMessage(id=key, owner=owner))
+    return owned is None or owned.owner == owner
+
+
 def release(job: Chain, row: RemoteJob) -> None:
     """Forget a task of long ago. Its context stays owned, since the vendor may still hold what was said in it."""
     ledger = job.ledger
-    owned = ledger.get(OwnedTask, f"{job.grant.agent}:{row.task_id}")
+    owned = ledger.get(OwnedTask, _key(job.grant.agent, row.task_id))
     if owned:
         ledger.delete(Listed, _listed_id(owned.owner, job))
         if owned.job == row.id:

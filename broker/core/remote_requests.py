@@ -14,6 +14,7 @@ from broker.core import (
     pins,
     rates,
     remote_ids,
+    standing,
 )
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
@@ -139,11 +140,13 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
     `request.id` names the message and its content, so that a retry finds the same job.
     """
     ledger, message_id = caller.ledger, request.id
-    first = row = ledger.get(RemoteJob, job_id := caller.child_id(message_id))
-    if first and first.successors:
-        row = ledger.get(RemoteJob, job_id := caller.child_id(f"{message_id}:{first.successors}"))
-    if ledger.get(Grant, job_id) and not (row and row.spent):
-        return _repeat(caller, caller.at(job_id), row)
+    first, job = _made_by(caller, message_id)
+    for root in standing.just_before(caller) if caller.task.follows and job is None else ():
+        _, earlier = _made_by(root, message_id)
+        if earlier and ledger.now - earlier.grant.issued_at < standing.RETRY_MS:
+            job = earlier
+    if job:
+        return _repeat(caller, job)
     if context_id:
         remote_ids.require_context(caller, request.agent, context_id)
     if first:
@@ -159,8 +162,19 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
     return sending
 
 
-def _repeat(caller: Chain, job: Chain, row: RemoteJob | None) -> Sending:
+def _made_by(parent: Chain, message_id: str) -> tuple[RemoteJob | None, Chain | None]:
+    """The row of the message's first job, and the job that stands for it, unless it may be sent anew."""
+    ledger = parent.ledger
+    first = row = ledger.get(RemoteJob, job_id := parent.child_id(message_id))
+    if first and first.successors:
+        row = ledger.get(RemoteJob, job_id := parent.child_id(f"{message_id}:{first.successors}"))
+    grant = None if row and row.spent else ledger.get(Grant, job_id)
+    return first, parent.below(grant) if grant else None
+
+
+def _repeat(caller: Chain, job: Chain) -> Sending:
     endings.expire_if_overdue(job)
+    row = job.ledger.get(RemoteJob, job.grant.id)
     if row is None and job.grant.open:
         raise Refusal(Reason.STILL_RUNNING, "this message is on its way", hint="Send it again in a moment.")
     if row is None or not (row.task_id or row.reply):

@@ -8,10 +8,20 @@ from broker.core.principals import User
 from broker.core.reasons import Reason
 from broker.core.state import Grant
 
+RETRY_MS = 10 * 60_000
+
 
 class Standing(Row, kw_only=True):
     kind = "standing:"
     task: str
+
+
+def just_before(caller: Chain) -> list[Chain]:
+    """The standing tasks that a message could have first gone to, if it is being retried within RETRY_MS."""
+    roots = [caller]
+    while roots[-1].task.follows and caller.ledger.now - roots[-1].task.started_at < RETRY_MS:
+        roots.append(caller.at(roots[-1].task.follows))
+    return roots[1:]
 
 
 def conversation(agent: str, user_id: str) -> str:
@@ -33,5 +43,6 @@ def join(ledger: Ledger, authority: Authority, agent: str, user: User, tracepare
         endings.expire_if_overdue(chain)
     request = tasks.TaskRequest(ledger.random(), "", conversation(agent, user.id), traceparent=traceparent)
     chain = tasks.start(ledger, authority, agent, user, request)
+    chain.task.follows = standing.task if standing else ""
     ledger.put(Standing(id=key, task=chain.task.id))
     return chain

@@ -23,6 +23,7 @@ class Task(Journal, kw_only=True):
     policy: str = ""  # the last one that its records named
     channel: str = ""
     conversation: str = ""
+    follows: str = ""  # the standing task before this one
     delegations: int = 0
     intrusions: int = 0  # attempts to use this task's grants by workloads that do not hold them
     sensitive: bool = False

@@ -86,7 +86,7 @@ def start(ledger: Ledger, authority: Authority, agent: str, user: User, request:
         policy=authority.policy.digest,
         permissions=permissions.digest,
         cap=budget.capped(budget.capped(limits.budget, own_cap), request.cap),
-        deadline_ms=min(time for time in (limits.time_ms, own_cap.time_ms, request.cap.time_ms) if time is not None),
+        deadline_ms=request.cap.within(own_cap.within(limits.time_ms)),
         issued_at=ledger.now,
         fingerprint=fingerprint,
     )

@@ -135,7 +135,7 @@ class Gateway:
         # Clients do reuse message IDs, so only the same ID with the same content is a retry.
         key = "a2a:" + jsontext.digest(jsontext.encode((message["messageId"], content.goal, constraints, data, skills)))
 
-        def admit(chain: Chain) -> Sending:
+        def admit(chain: Chain) -> tuple[Sending, bool]:
             _check_references(chain, call.agent, request)
             if "taskId" not in message:
                 user = chain.task.user.id
@@ -147,14 +147,17 @@ class Gateway:
                 sending = remote_requests.later_message(chain, job, key, content, must_wait=False)
             if sending.content is None:  # a retry only reads what the first attempt brought
                 remote_requests.read(chain, call.agent, call.method, sending.leave.task_id)
-            return sending
+                return sending, True
+            # An approver did not see the ID, which has room for a kilobyte of anything.
+            peer = sending.leave.peer
+            return sending, not sending.was_approved and remote_ids.claim_message(chain, peer, message["messageId"])
 
-        sending = await self._decide(call, admit)
+        sending, keeps_id = await self._decide(call, admit)
         sending.leave.keeps_result = bool(call.caller.grant)
         if sending.content and sending.content != content:  # an approver's edit replaces all that the client wrote
             ids = {"contextId": message["contextId"]} if "contextId" in message else {}
             return sending, {"message": handoff.message_of(sending.content) | ids}
-        if sending.was_approved:  # the approver did not see the ID, which has room for a kilobyte of anything
+        if not keeps_id:
             message["messageId"] = handoff.new_message_id()
         if "extensions" in message:
             allowed = sending.leave.peer.remote.extensions

@@ -72,6 +72,7 @@ def odd(tmp_path, monkeypatch, request):
             return seen
 
         server.ask = lambda method=messages.SEND, user="alice", **members: hub.run(ask(method, user, members))
+        server.clock = hub.clock
         yield server
         assert_replays(hub)
     server.shutdown()
@@ -83,6 +84,35 @@ def test_one_callers_task_is_never_shown_to_another(odd):
     assert odd.ask() == {"task": task()}
     assert odd.ask(user="bob") == "INVALID_RESULT"
     assert odd.requests[0]["params"]["tenant"] == "acme"
+
+
+def test_a_vendor_never_gets_one_message_id_from_two_callers(odd):
+    odd.answers[messages.SEND] = {"message": {"messageId": "r", "role": "ROLE_AGENT", "parts": [{"text": "done"}]}}
+    for user, message_id, text in [("alice", "m", "a"), ("bob", "m", "a"), ("eve", " M", "a"), ("alice", "m", "b")]:
+        assert odd.ask(user=user, messageId=message_id, parts=[{"text": text}]) == odd.answers[messages.SEND]
+    first, bobs, eves, again = (request["params"]["message"]["messageId"] for request in odd.requests)
+    assert (first, again) == ("m", "m")
+    assert len({"m", bobs.strip().lower(), eves.strip().lower()}) == 3
+
+
+@pytest.mark.parametrize(("minutes_later", "sent"), [(2, 2), (11, 3)])
+def test_a_retry_is_not_sent_again_because_the_standing_task_was_renewed(odd, minutes_later, sent):
+    odd.answers[messages.SEND] = {"task": task(id="opens the standing task")}
+    odd.ask(messageId="first")
+    odd.clock.advance(29 * 60)
+    odd.answers[messages.SEND] = {"task": task()}
+    assert odd.ask() == {"task": task()}
+    odd.clock.advance(minutes_later * 60)
+    assert odd.ask() == {"task": task()}
+    assert [request["method"] for request in odd.requests].count(messages.SEND) == sent
+
+
+def test_the_longest_ids_have_owners_too(odd):
+    name = "語" * messages.MAX_ID_CHARS
+    odd.answers[messages.SEND] = {"task": task(id=name, context=name)}
+    assert odd.ask(contextId=name, messageId=name) == odd.answers[messages.SEND]
+    assert odd.ask(user="bob", contextId=name) == "TASK_NOT_FOUND"
+    assert odd.ask(user="bob", referenceTaskIds=[name]) == "TASK_NOT_FOUND"
 
 
 def test_guessing_the_next_context_gives_no_way_into_it(odd):
