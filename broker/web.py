@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import uvicorn
@@ -145,7 +145,8 @@ class _Gathering:
 
     def close(self) -> None:
         self._flush()
-        self._transport.close()
+        if not self.is_closing():  # closed twice, asyncio's TLS transport answers no more questions
+            self._transport.close()
 
     def _flush(self) -> None:
         held, self._held = self._held, b""
@@ -193,6 +194,20 @@ class _Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self._stop_reading_once_sent()
+
+    def _stop_reading_once_sent(self) -> None:
+        """A TLS connection that is closing waits for the client to say goodbye too, which an idle one never does."""
+        if self not in self.connections:
+            return
+        if self.transport.is_closing() and not self.transport.get_write_buffer_size():
+            with suppress(OSError), self.transport.get_extra_info("socket").dup() as connection:
+                connection.shutdown(socket.SHUT_RD)  # not `abort`, which would drop what a slow client has yet to take
+        else:
+            self.loop.call_later(0.05, self._stop_reading_once_sent)
 
     def _start_timer(self) -> None:
         self._timer = self._timer or self.loop.call_later(REQUEST_SECONDS, self._abandon)

@@ -1,7 +1,9 @@
 """The gRPC listeners. grpcio cannot make client certificates optional, so mTLS and tokens have a port each."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -15,6 +17,8 @@ from broker.identity.tokens import MAX_TOKEN_BYTES
 from broker.rpc.handlers import method_handlers
 from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.workspace import Workspace
+
+LAST_ANSWER_SECONDS = 1  # when stopping: for the last answers to leave
 
 OPTIONS = [
     ("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES),
@@ -51,7 +55,10 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
     server = grpc.aio.server(options=[*OPTIONS, ("grpc.so_reuseport", int(bool(service.worker)))])
     table = method_handlers(service, by_certificate=by_certificate)
     # Not as registered methods: grpc.aio waits on one future for each of those, and walks them all for every call.
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in table.items()])
+    under_way = _UnderWay()
+    for name, methods in table.items():
+        counted = {method: under_way.counting(handler) for method, handler in methods.items()}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, counted)])
     reflection.enable_server_reflection([*table, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     health_service = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
@@ -77,4 +84,33 @@ async def listening(service: Service, address: str, *, by_certificate: bool) -> 
         yield with_port(address, port)
     finally:
         await health_service.enter_graceful_shutdown()
-        await server.stop(DRAIN_SECONDS)
+        await under_way.drain(server)
+
+
+class _UnderWay:
+    """gRPC alone would spend the whole time for draining on a client that is silent, or that only watches health."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def counting(self, handler: Any) -> Any:
+        kind = "unary_stream" if handler.response_streaming else "unary_unary"
+        behaviour = getattr(handler, kind)
+
+        async def counted(request: Any, context: Any) -> Any:
+            self._count += 1
+            try:
+                return await behaviour(request, context)
+            finally:
+                self._count -= 1
+
+        return handler._replace(**{kind: counted})
+
+    async def drain(self, server: grpc.aio.Server) -> None:
+        stopping = asyncio.ensure_future(server.stop(DRAIN_SECONDS))
+        while not stopping.done():
+            was_idle = not self._count
+            await asyncio.wait([stopping], timeout=LAST_ANSWER_SECONDS)
+            if was_idle and not self._count:
+                await server.stop(None)
+        await stopping
