@@ -10,7 +10,9 @@ from broker.audit import evidence_file
 from broker.audit.events import Event, Filter, event_of
 from broker.audit.trace import Trace, named_documents
 from broker.audit.tree import Tree, build_tree
-from broker.core.records import Entry, Kind, decode_record
+from broker.core import jsontext
+from broker.core.reasons import Reason, Refusal
+from broker.core.records import Entry, Kind, Record, decode_record
 from broker.v1 import audit_pb2 as pb
 
 END = 2**62
@@ -30,9 +32,11 @@ class Page(NamedTuple):
 class Audit:
     def __init__(self, rpc: Callable[[str, Message], Awaitable[Any]]) -> None:
         self._rpc = rpc
+        self._last_documents: dict[str, bytes] = {}
 
     async def trace(self, trace_id: str) -> Trace:
-        return await self._trace(trace_id, await self._records(trace_id, 0))
+        entries = [_entry(record) for record in await self._records(trace_id, 0)]
+        return Trace(trace_id, entries, await self._documents(named_documents(entry.record for entry in entries)))
 
     async def tree(self, trace_id: str) -> Tree:
         return build_tree(await self.trace(trace_id))
@@ -66,9 +70,10 @@ class Audit:
         attested = await self._rpc("Audit.Attest", pb.AttestRequest(trace_id=trace_id))
         records = await self._records(trace_id, attested.log_size)
         proven = [record for record in records if record.HasField("leaf")]
-        if any(decode_record(record.body).kind == Kind.TEXT_ERASED for record in records[len(proven) :]):
+        if any(_decoded(record.body).kind == Kind.TEXT_ERASED for record in records[len(proven) :]):
             return await self.evidence(trace_id)  # or text would be missing, with no record to say why
-        return evidence_file.write(await self._trace(trace_id, proven), proven, attested)
+        documents = await self._documents(named_documents(_decoded(record.body) for record in proven))
+        return evidence_file.write(trace_id, proven, attested, documents)
 
     async def erase(self, person: str, *, tenant: str = "", rewrite: bool = False) -> pb.Erasure:
         """For operators. It is safe to repeat."""
@@ -86,13 +91,16 @@ class Audit:
             if not page.more:
                 return records
 
-    async def _trace(self, trace_id: str, records: list[pb.Record]) -> Trace:
-        entries = [_entry(record) for record in records]
-        documents = {
-            digest: (await self._rpc("Audit.GetDocument", pb.DocumentRequest(digest=digest))).content
-            for digest in sorted(named_documents(entry.record for entry in entries))
-        }
-        return Trace(trace_id, entries, documents)
+    async def _documents(self, digests: set[str]) -> dict[str, bytes]:
+        """Most tasks name the same ones as the task before. One that was changed is asked for again."""
+        found = {}
+        for digest in sorted(digests):
+            content = self._last_documents.get(digest)
+            if content is None or jsontext.digest(content) != digest:
+                content = (await self._rpc("Audit.GetDocument", pb.DocumentRequest(digest=digest))).content
+            found[digest] = content
+        self._last_documents = found
+        return dict(found)
 
 
 def _filter(wanted: Filter) -> pb.Filter:
@@ -100,4 +108,12 @@ def _filter(wanted: Filter) -> pb.Filter:
 
 
 def _entry(record: pb.Record) -> Entry:
-    return Entry(decode_record(record.body), record.body, record.text if record.HasField("text") else None)
+    body = record.body
+    return Entry(_decoded(body), body, record.text or (b"" if record.HasField("text") else None))
+
+
+def _decoded(body: bytes) -> Record:
+    try:
+        return decode_record(body)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError):
+        raise Refusal(Reason.INTERNAL, "a stored record is damaged; `broker audit verify` names it") from None

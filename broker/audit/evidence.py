@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from broker.audit import evidence_file, merkle
 from broker.audit.evidence_file import Evidence, Precondition, Proven
 from broker.audit.links import MALFORMED, changed_document
@@ -63,7 +65,8 @@ def examine(content: bytes, keys: Sequence[PublicKey]) -> tuple[Report, Trace | 
 def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, Checkpoint]:
     # 1. The key signed the checkpoint, and the log under it holds each record.
     checkpoint = open_checkpoint(evidence.checkpoint, keys)
-    entries = [_included(each, checkpoint, f"Record {number}") for number, each in enumerate(evidence.records)]
+    root = merkle.Root(checkpoint.root, checkpoint.size)
+    entries = [_included(each, root, f"Record {number}") for number, each in enumerate(evidence.records)]
     # 2. The key signed for this many records and texts, and this last record. The replay checks the links.
     head = record_hash(entries[-1].body) if entries else ""
     erased = sum(bool(entry.record.text) and entry.text is None for entry in entries)
@@ -78,7 +81,7 @@ def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, 
     try:
         if documents.keys() != named_documents(entry.record for entry in entries):
             raise Unproven("The documents are not those that the records name")
-        _check_context(evidence, entries, checkpoint)
+        _check_context(evidence, entries, root)
     except TypeError:
         raise Unproven("A record is malformed") from None
     if digest := changed_document(documents):
@@ -86,7 +89,7 @@ def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, 
     return Trace(evidence.trace_id, entries, documents), checkpoint
 
 
-def _check_context(evidence: Evidence, entries: list[Entry], checkpoint: Checkpoint) -> None:
+def _check_context(evidence: Evidence, entries: list[Entry], root: merkle.Root) -> None:
     """Each policy was loaded, and each card approved, before its first use."""
     first_use: dict[Precondition, int] = {}
     for each, entry in zip(evidence.records, entries, strict=True):
@@ -95,7 +98,7 @@ def _check_context(evidence: Evidence, entries: list[Entry], checkpoint: Checkpo
     given = iter(evidence.context)
     for needed, leaf in first_use.items():
         proven = next(given, None)
-        record = proven and _included(proven, checkpoint, "A context record").record
+        record = proven and _included(proven, root, "A context record").record
         if not (proven and record and proven.leaf < leaf and proven.text is None) or (
             (record.task, evidence_file.fulfils(record)) != (SYSTEM, needed)
         ):
@@ -104,24 +107,29 @@ def _check_context(evidence: Evidence, entries: list[Entry], checkpoint: Checkpo
         raise Unproven("The context has a record that the task does not rely on")
 
 
-def _included(proven: Proven, checkpoint: Checkpoint, name: str) -> Entry:
-    body, proof = proven.body.encode(), [from_base64(each) for each in proven.proof]
-    if not merkle.includes(checkpoint.root, checkpoint.size, proven.leaf, merkle.leaf_hash(body), proof):
+def _included(proven: Proven, root: merkle.Root, name: str) -> Entry:
+    body, text = proven.body.encode(), None if proven.text is None else proven.text.encode()
+    if not root.includes(proven.leaf, merkle.leaf_hash(body), list(map(from_base64, proven.proof))):
         raise Unproven(f"{name} is not in the signed log: it, or its proof, was changed")
     try:
-        for part in filter(None, (proven.body, proven.text)):
-            _unambiguous(part)
-        return Entry(decode_record(body), body, None if proven.text is None else proven.text.encode())
+        record = decode_record(body)
+        _require_unambiguous(body, record)
+        if text:
+            _require_unambiguous(text, msgspec.json.decode(text))
     except MALFORMED as error:
         raise Unproven(f"{name} is malformed: {error!s:.200}") from None
+    return Entry(record, body, text)
+
+
+def _require_unambiguous(written: bytes, value: Any) -> None:
+    """If the value gives the same bytes again, reading it has dropped nothing."""
+    if msgspec.json.encode(value) != written:
+        json.loads(written, object_pairs_hook=_members, parse_int=str)
 
 
 def _members(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         raise ValueError("a member is repeated, so that two readers could see different things")
-
-
-_unambiguous = json.JSONDecoder(object_pairs_hook=_members, parse_int=str).decode
 
 
 def _replayed(trace: Trace, result: Replay) -> list[str]:

@@ -1,12 +1,12 @@
 """The evidence file's format. Whatever is hashed or signed is a JSON string, so that its exact bytes survive."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 
 from broker.audit.notes import Checkpoint, Unproven, to_base64
-from broker.audit.trace import Trace
 from broker.core import strictjson
 from broker.core.records import Kind, Record
 from broker.errors import InputError
@@ -16,7 +16,7 @@ MAX_BYTES = 1024**3
 Precondition = tuple[str, ...]
 
 
-class Proven(msgspec.Struct, forbid_unknown_fields=True):
+class Proven(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     body: str
     text: str | None
     leaf: int
@@ -53,21 +53,25 @@ def fulfils(record: Record) -> Precondition:
     return (record.kind, *(str(record.facts.get(name)) for name in names))
 
 
-def write(trace: Trace, records: Iterable[pb.Record], attested: pb.Attestation) -> bytes:
+def write(trace_id: str, records: Iterable[pb.Record], attested: pb.Attestation, documents: dict[str, bytes]) -> bytes:
     evidence = Evidence(
         "a2a-trust-broker/evidence/1",
-        trace.id,
+        trace_id,
         attested.checkpoint,
         attested.statement,
         [_proven(record) for record in records],
         [_proven(record) for record in attested.context],
-        {digest: content.decode() for digest, content in trace.documents.items()},
+        {digest: content.decode() for digest, content in documents.items()},
     )
-    return msgspec.json.format(msgspec.json.encode(evidence), indent=1) + b"\n"
+    return _encoded(evidence)
 
 
 def read(content: bytes) -> Evidence:
     """Raises InputError for what is not JSON at all, and Unproven for JSON of another shape."""
+    with suppress(msgspec.MsgspecError, UnicodeError):
+        evidence = msgspec.json.decode(content, type=Evidence)
+        if _encoded(evidence) == content:  # just as it was exported, so no member is repeated
+            return evidence
     try:
         parsed: Any = strictjson.parse(content, MAX_BYTES)
     except strictjson.BadJson as error:
@@ -78,6 +82,10 @@ def read(content: bytes) -> Evidence:
         raise Unproven(f"not in the form of an evidence file: {error}") from None
 
 
+def _encoded(evidence: Evidence) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(evidence), indent=1) + b"\n"
+
+
 def _proven(record: pb.Record) -> Proven:
     text = record.text.decode() if record.HasField("text") else None
-    return Proven(record.body.decode(), text, record.leaf, [to_base64(each) for each in record.proof])
+    return Proven(record.body.decode(), text, record.leaf, list(map(to_base64, record.proof)))

@@ -1,6 +1,7 @@
 """What holds a chain together. The verifiers of one task and of the whole log both check it here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 import msgspec
 
@@ -14,13 +15,15 @@ LAST_MOMENT_MS = 253_402_300_799_000  # the end of the year 9999
 
 def first_break(entries: Sequence[Entry]) -> tuple[int, str]:
     """How many records of a chain hold together, and what is wrong with the next one, if there is one."""
-    head, time, erasures = "", 0, [entry.record for entry in entries if entry.record.kind == Kind.TEXT_ERASED]
+    erasures = cache(lambda: [entry.record for entry in entries if entry.record.kind == Kind.TEXT_ERASED])
+    head, time = "", 0
     for count, entry in enumerate(entries):
-        if not time <= entry.record.at <= LAST_MOMENT_MS:
+        record = entry.record
+        if not time <= record.at <= LAST_MOMENT_MS:
             return count, "its time is impossible: the broker's clock never goes back"
-        if problem := link_problem(entry.record, count, head) or text_problem(entry, lambda: erasures):
+        if problem := link_problem(record, count, head) or text_problem(entry, erasures):
             return count, problem
-        head, time = record_hash(entry.body), entry.record.at
+        head, time = record_hash(entry.body), record.at
     return len(entries), ""
 
 

@@ -49,6 +49,7 @@ class TiledTree:
         self._read_tile = read_tile
         self._tiles: dict[tuple[int, int], bytes] = {}
         self._hashes: dict[Span, bytes] = {}
+        self._last_paths: dict[int, tuple[tuple[int, int], list[bytes]]] = {}
 
     def append(self, leaf: bytes) -> None:
         level, index = 0, self.size
@@ -65,7 +66,7 @@ class TiledTree:
         return self.hash((0, self.size)) if self.size else EMPTY_ROOT
 
     def inclusion(self, index: int) -> list[bytes]:
-        return [self.hash(span) for span in _inclusion_spans(index, self.size)]
+        return self._path(0, index)
 
     def consistency(self, old_size: int) -> list[bytes]:
         return [self.hash(span) for span in _consistency_spans(old_size, self.size)]
@@ -81,24 +82,51 @@ class TiledTree:
             self._hashes[span] = node_hash(self.hash((start, middle)), self.hash((middle, end)))
         return self._hashes[span]
 
+    def _path(self, height: int, number: int) -> list[bytes]:
+        """From a subtree up to the root. Neighbouring leaves share most of it, so each height's last one is kept."""
+        if 1 << height >= self.size:
+            return []
+        place, path = self._last_paths.get(height, (None, []))
+        if place != (self.size, number):
+            path, start = self._path(height + 1, number >> 1), (number ^ 1) << height
+            if start < self.size:
+                path = [self.hash((start, min(start + (1 << height), self.size))), *path]
+            self._last_paths[height] = (self.size, number), path
+        return path
+
     def _tile(self, level: int, number: int) -> bytes:
         if (level, number) not in self._tiles:
             self._tiles[level, number] = self._read_tile(level, number)
         return self._tiles[level, number]
 
 
-def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[bytes]) -> bool:
-    spans = _inclusion_spans(index, size)
-    if not 0 <= index < size or not _fits(proof, spans):
-        return False
-    for (start, _), sibling in zip(spans, proof, strict=True):
-        leaf = node_hash(leaf, sibling) if start > index else node_hash(sibling, leaf)
-    return leaf == root
+class Root:
+    """Checks proofs of inclusion. Where one joins the last that held, the rest must be the same, and is not hashed."""
+
+    def __init__(self, root: bytes, size: int) -> None:
+        self._size = size
+        self._proven: dict[int, tuple[int, bytes, list[bytes]]] = {max(0, size - 1).bit_length(): (0, root, [])}
+
+    def includes(self, index: int, leaf: bytes, proof: list[bytes]) -> bool:
+        if not 0 <= index < self._size:
+            return False
+        height, walked = 0, {}
+        while (known := self._proven.get(height)) is None or known[0] != index:
+            walked[height] = index, leaf, proof
+            if (index ^ 1) << height < self._size:  # the last subtree of a height may have no sibling
+                if not proof or len(proof[0]) != HASH_BYTES:
+                    return False
+                leaf, proof = node_hash(proof[0], leaf) if index & 1 else node_hash(leaf, proof[0]), proof[1:]
+            height, index = height + 1, index >> 1
+        if known != (index, leaf, proof):
+            return False
+        self._proven |= walked
+        return True
 
 
 def extends(root: bytes, size: int, old_root: bytes, old_size: int, proof: Sequence[bytes]) -> bool:
     spans = _consistency_spans(old_size, size)
-    if old_size > size or not _fits(proof, spans):
+    if old_size > size or [len(each) for each in proof] != [HASH_BYTES] * len(spans):
         return False
     if not old_size:
         return old_root == EMPTY_ROOT
@@ -113,10 +141,6 @@ def extends(root: bytes, size: int, old_root: bytes, old_size: int, proof: Seque
     return (old, new) == (old_root, root)
 
 
-def _fits(proof: Sequence[bytes], spans: list[Span]) -> bool:
-    return len(proof) == len(spans) and all(len(each) == HASH_BYTES for each in proof)
-
-
 def _middle(start: int, end: int) -> int:
     return start + (1 << (end - start - 1).bit_length() - 1)
 
@@ -129,10 +153,6 @@ def _descend(index: int, size: int) -> Iterator[tuple[Span, Span]]:
         left, right = (start, middle), (middle, end)
         yield (left, right) if index < middle else (right, left)
         start, end = left if index < middle else right
-
-
-def _inclusion_spans(index: int, size: int) -> list[Span]:
-    return [sibling for _, sibling in _descend(index, size)][::-1]
 
 
 def _consistency_spans(old_size: int, size: int) -> list[Span]:

@@ -59,11 +59,12 @@ class Checkpoint(NamedTuple):
         return f"{self.origin}\n{self.size}\n{to_base64(self.root)}\n"
 
 
+@lru_cache(maxsize=256)  # neighbouring records have most of their proofs in common
 def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-@lru_cache(maxsize=256)  # neighbouring records have most of their proofs in common
+@lru_cache(maxsize=256)
 def from_base64(text: str) -> bytes:
     """Takes only the one spelling that `to_base64` gives, or a value could be changed without effect."""
     with suppress(ValueError):

@@ -14,15 +14,16 @@ from broker.store.log import Found, Head, Log
 from broker.v1 import audit_pb2 as pb
 
 
-def messages(log: Log, found: Iterable[Found], log_size: int = 0) -> list[pb.Record]:
+def page_of(log: Log, found: Iterable[Found], log_size: int = 0, *, more: bool = False, cursor: int = 0) -> pb.Records:
     """Those that are among the log's first `log_size` come with their proofs."""
-    tree, records = TiledTree(log_size, log.tile), []
-    for _, leaf, entry in found:
-        records.append(record := pb.Record(body=entry.body, text=entry.text))
-        if leaf is not None and leaf < log_size:
-            record.leaf = leaf
-            record.proof.extend(tree.inclusion(leaf))
-    return records
+    tree, page = TiledTree(log_size, log.tile), pb.Records(more=more, cursor=cursor)
+    add = page.records.add
+    for each in found:
+        if each.leaf is not None and each.leaf < log_size:
+            add(body=each.body, text=each.text, leaf=each.leaf, proof=tree.inclusion(each.leaf))
+        else:
+            add(body=each.body, text=each.text)
+    return page
 
 
 def stored_document(log: Log, digest: str) -> bytes | None:
@@ -49,7 +50,7 @@ def attest(log: Log, head: Head, signer: Signer, trace_id: str) -> pb.Attestatio
         checkpoint=head.checkpoint,
         log_size=head.size,
         statement=signer.sign(evidence_file.statement(trace_id, count, erased, record_hash(last), checkpoint)),
-        context=messages(log, context, head.size),
+        context=page_of(log, context, head.size).records,
     )
 
 
@@ -57,7 +58,7 @@ def _latest(log: Log, needed: Precondition, before: int) -> Found | None:
     while True:
         page, more = log.search({"kind": needed[0]}, 0, before, 100, oldest_first=False)
         for found in page:
-            if found.entry.record.task == SYSTEM and evidence_file.fulfils(found.entry.record) == needed:
+            if (record := found.entry.record).task == SYSTEM and evidence_file.fulfils(record) == needed:
                 return found
         if not more:
             return None

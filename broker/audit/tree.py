@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from broker.audit.events import Event, event_of
+from broker.audit.events import Event, event_of, text_of
 from broker.audit.links import MALFORMED, changed_document, first_break
 from broker.audit.trace import Trace
 from broker.core.amounts import Amounts
 from broker.core.permissions import Permissions, user_permissions
-from broker.core.proposals import ONE_CALL
 from broker.core.reasons import Reason, Refusal
-from broker.core.records import Kind
+from broker.core.records import Entry, Kind, Record
 from broker.policy.explain import ToolAtHop, describe_hop
+
+_NEW_HOPS = (Kind.TASK_STARTED, Kind.DELEGATED)
 
 
 class Decision(msgspec.Struct):
@@ -37,7 +39,7 @@ class Approval(msgspec.Struct):
     decisions: list[Decision] = []
 
 
-class Call(msgspec.Struct):
+class Call(msgspec.Struct, gc=False):
     id: str
     run: int
     seq: int
@@ -103,7 +105,7 @@ class Hop(msgspec.Struct):
     children: list["Hop"] = []
 
 
-class Tree(msgspec.Struct):
+class Tree(msgspec.Struct, dict=True):
     trace_id: str
     tenant: str
     user: str
@@ -113,7 +115,17 @@ class Tree(msgspec.Struct):
     closed: bool
     erased: bool  # some of its text
     root: Hop
-    events: list[Event]
+    entries: list[Entry]
+
+    @cached_property
+    def events(self) -> list[Event]:
+        with refusing_malformed():
+            return [event_of(entry) for entry in self.entries]
+
+    def as_data(self) -> dict[str, Any]:
+        members = msgspec.structs.asdict(self)
+        del members["entries"]
+        return members | {"events": self.events}
 
     def hops(self) -> Iterator[Hop]:
         """Each hop before its children."""
@@ -144,89 +156,95 @@ def build_tree(trace: Trace) -> Tree:
         number, problem = 0, f"the document {digest} is not the one that it names"
     if problem:
         raise Refusal(Reason.INTERNAL, f"the log was changed at record {number}: {problem}. Run `broker audit verify`")
-    events = [event_of(entry) for entry in trace.entries]
-    builder, first = _Builder(trace), events[0]
-    for event in events:
-        builder.add(event)
-    root = builder.hops[first.grant]
-    labels = {label for event in events for name in ("labels", "adds_labels") for label in event.facts.get(name, ())}
+    builder, first = _Builder(trace), trace.entries[0].record
+    for entry in trace.entries:
+        builder.add(entry)
+    root = builder.add_up()
     return Tree(
         trace.id,
         first.tenant,
         first.user,
         first.facts["roles"],
         root.goal,
-        sorted(labels),
-        closed=events[-1].kind == Kind.TASK_CLOSED,
-        erased=any(event.erased for event in events),
+        sorted(builder.labels),
+        closed=trace.entries[-1].record.kind == Kind.TASK_CLOSED,
+        erased=any(text is None and record.text for record, _, text in trace.entries),
         root=root,
-        events=events,
+        entries=trace.entries,
     )
 
 
 class _Builder:
     def __init__(self, trace: Trace) -> None:
-        self.hops: dict[str, Hop] = {}
+        self.labels: set[str] = set()
+        self._hops: dict[str, Hop] = {}
         self._trace = trace
         self._held: dict[str, Permissions] = {}
         self._calls: dict[str, Call] = {}
         self._approvals: dict[str, Approval] = {}
 
-    def add(self, event: Event) -> None:
-        facts, text = event.facts, event.text or {}
-        if event.kind in (Kind.TASK_STARTED, Kind.DELEGATED):
-            self._add_hop(event, text)
-        hop = self.hops[event.grant]
-        match event.kind:
-            case Kind.GRANT_ENDED:
-                hop.state, hop.ended_at = event.outcome, event.at
+    def add(self, entry: Entry) -> None:
+        record, text = entry.record, text_of(entry) or {}
+        facts = record.facts
+        if record.kind in _NEW_HOPS:
+            self._add_hop(record, text)
+        hop = self._hops[record.grant]
+        match record.kind:
             case Kind.CALL_AUTHORIZED:
-                hop.calls.append(self._call(event, text))
-                self._charge(hop, ONE_CALL)
+                hop.calls.append(self._call(record, text))
             case Kind.CALL_REPORTED:
                 call = self._calls[facts["call"]]
-                call.outcome, call.ended_at, call.result = event.outcome, event.at, text.get("result")
+                call.outcome, call.ended_at, call.result = facts["outcome"], record.at, text.get("result")
+            case Kind.GRANT_ENDED:
+                hop.state, hop.ended_at = facts["state"], record.at
             case Kind.RESERVED:
-                self._charge(hop, Amounts(**facts["amounts"]))
+                hop.used += Amounts(**facts["amounts"])
             case Kind.SETTLED | Kind.REMOTE_COST:
-                self._charge(hop, Amounts(**facts["change"]))
+                hop.used += Amounts(**facts["change"])
             case Kind.REFUSED:
-                hop.refusals.append(_refused(event, text))
+                hop.refusals.append(_refused(record, text))
             case Kind.CLAIMED if "checked_by" in facts:
-                hop.claims[facts["claim"]].verdict = event.outcome
+                hop.claims[facts["claim"]].verdict = facts["verdict"]
             case Kind.CLAIMED:
-                hop.claims.append(Claim(event.seq, text.get("text", ""), text.get("tool", ""), event.outcome))
+                hop.claims.append(Claim(record.seq, text.get("text", ""), text.get("tool", ""), facts["verdict"]))
             case Kind.APPROVAL_REQUESTED:
-                asked = Approval(
-                    facts["approval"], event.seq, event.at, event.tool, text.get("args"), facts["why"], facts["risks"]
-                )
+                about = facts["action"], text.get("args"), facts["why"], facts["risks"]
+                asked = Approval(facts["approval"], record.seq, record.at, *about)
                 hop.approvals.append(self._approvals.setdefault(asked.id, asked))
             case Kind.APPROVAL_DECIDED:
                 approval = self._approvals[facts["approval"]]
                 approval.args = text.get("args", approval.args)
                 approval.decisions.append(
-                    Decision(facts["by"], facts["by_roles"], facts["verdict"], event.at, text.get("note", ""))
+                    Decision(facts["by"], facts["by_roles"], facts["verdict"], record.at, text.get("note", ""))
                 )
         if facts.get("approval") in self._approvals:
-            self._approvals[facts["approval"]].state = event.outcome if event.kind.startswith("approval_") else "used"
+            is_about_it = record.kind.startswith("approval_")
+            self._approvals[facts["approval"]].state = facts.get("state", "pending") if is_about_it else "used"
         if "price" in facts:
-            self._charge(hop, Amounts(**facts["price"]))
+            hop.used += Amounts(**facts["price"])
+        self.labels.update(facts.get("labels", ()), facts.get("adds_labels", ()))
 
-    def _add_hop(self, event: Event, text: dict[str, Any]) -> None:
-        facts = event.facts
-        policy, parent = self._trace.policy(facts["policy"]), self.hops.get(event.grant.rpartition(".")[0])
+    def add_up(self) -> Hop:
+        """Makes each hop's spending that of its subtree, and gives the root."""
+        for hop in reversed(self._hops.values()):  # children before their parents
+            hop.used = sum((child.used for child in hop.children), hop.used + Amounts(tool_calls=len(hop.calls)))
+        return self._hops[self._trace.entries[0].record.grant]
+
+    def _add_hop(self, record: Record, text: dict[str, Any]) -> None:
+        facts = record.facts
+        policy, parent = self._trace.policy(facts["policy"]), self._hops.get(record.grant.rpartition(".")[0])
         above = self._held[parent.grant] if parent else user_permissions(policy, facts["roles"])
-        held = self._held[event.grant] = self._trace.permissions(facts["permissions"])
-        described = describe_hop(policy, event.agent, above, held, sorted(above.holds))
+        held = self._held[record.grant] = self._trace.permissions(facts["permissions"])
+        described = describe_hop(policy, record.agent, above, held, sorted(above.holds))
         asked, lost = text.get("asked_tools", facts.get("asked")), described.removed
         if asked is not None:
             lost |= dict.fromkeys(lost.keys() - asked, "it was not asked for")
             beyond = sorted(set(asked) - above.holds.keys() - held.skills)
             lost |= dict.fromkeys(beyond, "it was asked for, but is not the parent's to give")
-        hop = self.hops[event.grant] = Hop(
-            grant=event.grant,
-            seq=event.seq,
-            agent=event.agent,
+        hop = self._hops[record.grant] = Hop(
+            grant=record.grant,
+            seq=record.seq,
+            agent=record.agent,
             depth=parent.depth + 1 if parent else 0,
             remote=facts.get("remote", False),
             isolated=facts.get("isolated", False),
@@ -242,19 +260,19 @@ class _Builder:
             cap=Amounts(**facts["cap"]),
             adds_labels=facts["adds_labels" if parent else "labels"],
             approval=facts.get("approval", ""),
-            started_at=event.at,
+            started_at=record.at,
         )
         if parent:
             parent.children.append(hop)
 
-    def _call(self, event: Event, text: dict[str, Any]) -> Call:
-        facts = event.facts
+    def _call(self, record: Record, text: dict[str, Any]) -> Call:
+        facts = record.facts
         call = self._calls[facts["call"]] = Call(
             id=facts["call"],
             run=facts["run"],
-            seq=event.seq,
-            at=event.at,
-            tool=event.tool,
+            seq=record.seq,
+            at=record.at,
+            tool=facts["tool"],
             tier=facts["tier"],
             args=text.get("args"),
             labels=facts["labels"],
@@ -264,22 +282,16 @@ class _Builder:
         )
         return call
 
-    def _charge(self, hop: Hop, amounts: Amounts) -> None:
-        grant = hop.grant
-        while grant:
-            self.hops[grant].used += amounts
-            grant = grant.rpartition(".")[0]
 
-
-def _refused(event: Event, text: dict[str, Any]) -> Refused:
+def _refused(record: Record, text: dict[str, Any]) -> Refused:
     return Refused(
-        seq=event.seq,
-        at=event.at,
-        agent=event.agent,
-        action=event.facts["action"],
-        target=event.tool or event.facts.get("peer") or text.get("name", ""),
-        reason=event.reason,
-        cause=event.facts.get("cause", ""),
+        seq=record.seq,
+        at=record.at,
+        agent=record.agent,
+        action=record.facts["action"],
+        target=record.facts.get("tool") or record.facts.get("peer") or text.get("name", ""),
+        reason=record.facts["reason"],
+        cause=record.facts.get("cause", ""),
         detail=text.get("detail", ""),
         args=text.get("args"),
     )

@@ -45,7 +45,7 @@ def show(admin: Admin, trace: str, as_json: JsonOption = False) -> None:
     """Draw a task's delegation tree: what each hop asked for, got, lost, spent, called and was refused."""
     tree = admin.audit.tree(trace_id_in(trace))
     if as_json:
-        print_json(tree)
+        print_json(tree.as_data())
     else:
         print("\n".join(drawing.tree_lines(tree)))
 

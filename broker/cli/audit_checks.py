@@ -54,7 +54,7 @@ def verify(
         report, trace = evidence.examine(_read(file, evidence_file.MAX_BYTES), _keys(key))
     tree, action = build_tree(trace) if trace and (show or why) else None, why.strip().lower()
     if as_json:
-        drawn = {"tree": tree} if tree and show else {}
+        drawn = {"tree": tree.as_data()} if tree and show else {}
         walked = {"why": drawing.why_as_data(tree, action)} if tree and why else {}
         print_json(msgspec.structs.asdict(report) | drawn | walked)
     else:

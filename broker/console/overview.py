@@ -5,7 +5,6 @@ from starlette.responses import Response
 from broker.console.searches import PERIODS, period_of
 from broker.console.visits import SignedIn
 from broker.service import figures
-from broker.service.audit import reader
 from broker.service.replays import Replays
 from broker.service.runtime import Service
 
@@ -19,7 +18,7 @@ class Overview:
     async def show(self, visit: SignedIn) -> Response:
         period = period_of(visit.query) or "24h"
         since = visit.service.store.clock() - PERIODS[period].ms
-        measured = await figures.measure(reader(visit.service, visit.person), since)
+        measured = await figures.measure(visit.service, visit.person, since)
         replayed = await self._replays.since(visit.person, since)
         response = await visit.page("overview", figures=measured, replayed=replayed, period=period, periods=PERIODS)
         if not replayed.complete:

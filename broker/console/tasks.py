@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from broker.audit.events import Filter
+from broker.audit.events import Filter, event_of
 from broker.audit.terms import vocabulary
 from broker.audit.trace import trace_id_in
 from broker.audit.tree import Hop
@@ -54,6 +54,7 @@ async def show(views: task_views.TaskViews, visit: SignedIn) -> Response:
     tree, replayed = await views.open(visit.person, visit.path["id"])
     start = tree.root.started_at
     end = tree.root.ended_at or visit.service.store.clock()
+    reviews = (event_of(entry) for entry in tree.entries if entry.record.kind == Kind.BLOCK_REVIEWED)
 
     def percent(time: int) -> float:
         return round(min(100, max(0, 100 * (time - start) / max(1, end - start))), 2)
@@ -63,9 +64,10 @@ async def show(views: task_views.TaskViews, visit: SignedIn) -> Response:
         tree=tree,
         hops=list(tree.hops()),
         replayed=replayed,
-        marks={seq: mark for (_, seq), mark in blocks.standing_marks(tree.events).items()},
-        first=min(at, len(tree.events) - 1) // EVENTS_A_PAGE * EVENTS_A_PAGE,
+        marks={seq: mark for (_, seq), mark in blocks.standing_marks(reviews).items()},
+        first=min(at, len(tree.entries) - 1) // EVENTS_A_PAGE * EVENTS_A_PAGE,
         page_size=EVENTS_A_PAGE,
+        event_of=event_of,
         end=end,
         percent=percent,
         dots=lambda hop: _dots(hop, percent),

@@ -48,7 +48,7 @@ class Kind(StrEnum):
     BLOCK_REVIEWED = "block_reviewed"
 
 
-class Record(msgspec.Struct, omit_defaults=True):
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
     task: str  # the trace ID, or SYSTEM
     seq: int  # from 0
     prev: str  # `record_hash` of the body before; empty for the first

@@ -49,7 +49,7 @@ class AuditApi:
             if request.log_size > log.head().size:
                 raise Refusal(Reason.INVALID_REQUEST, "the log has not reached that size")
             found, more = log.chain(request.trace_id, request.first, LONGEST_PAGE)
-            return pb.Records(records=proofs.messages(log, found, request.log_size), more=more)
+            return proofs.page_of(log, found, request.log_size, more=more)
 
         return await self._sealer.read(page)
 
@@ -70,7 +70,7 @@ class AuditApi:
             after, before = (cursor, end + 1) if forwards else (0, cursor or end + 1)
             found, more = log.search(wanted, after, before, limit, oldest_first=forwards)
             reached = found[-1].position if more else end if forwards else 1
-            return pb.Records(records=proofs.messages(log, found), more=more, cursor=reached)
+            return proofs.page_of(log, found, more=more, cursor=reached)
 
         give_up_at = time.monotonic() + forwards * min(request.wait_ms, MAX_WAIT_MS) / 1000
         while True:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from broker.audit.terms import id_as_recorded
@@ -73,8 +74,8 @@ async def _sweep(
     def due(log: Log, after: int) -> tuple[int, Step | None]:
         # A record from the future is passed over: waiting for it would hold up all that follow.
         found, _ = log.search(wanted | {"until": now + 1}, after, LAST_POSITION, TASKS_AT_ONCE, oldest_first=True)
-        old = found[: next((at for at, each in enumerate(found) if each.entry.record.at > now - age_ms), None)]
-        return (old[-1].position, plan(log, [each.entry.record for each in old])) if old else (after, None)
+        old = list(takewhile(lambda record: record.at <= now - age_ms, (each.entry.record for each in found)))
+        return (found[len(old) - 1].position, plan(log, old)) if old else (after, None)
 
     def advance(ledger: Ledger, authority: Authority, after: int, to: int, step: Step | None) -> int:
         swept = ledger.get(Swept, name) or Swept(id=name)

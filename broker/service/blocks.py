@@ -39,7 +39,7 @@ async def review(service: Service, person: Person, trace_id: str, seq: int, verd
     await service.decide(mark)
 
 
-def standing_marks(events: Iterable[Event]) -> dict[tuple[str, int], Event]:
+def standing_marks(reviews: Iterable[Event]) -> dict[tuple[str, int], Event]:
     """The last mark on each refusal, by its task and its number."""
-    marks = sorted((event for event in events if event.kind == Kind.BLOCK_REVIEWED), key=lambda event: event.seq)
+    marks = sorted(reviews, key=lambda event: event.seq)
     return {(mark.trace_id, mark.facts["refusal"]): mark for mark in marks}

@@ -2,16 +2,21 @@
 
 import statistics
 from collections import Counter
+from typing import Any
 
 import msgspec
 
-from broker.audit.client import Audit
-from broker.audit.events import Event, Filter
+from broker.audit.events import Event, Filter, event_of
+from broker.core.principals import Person
 from broker.core.reasons import Reason
 from broker.core.records import Kind
 from broker.service import blocks
+from broker.service.audit import AuditApi
+from broker.service.runtime import Service
+from broker.store.log import LAST_POSITION, Log
 
 MAX_EVENTS = 20_000  # of people's decisions; beyond that, the newest are used
+MAX_COUNTS = 1000
 HASTY_MS = 5000
 COUNTED = (
     Kind.TASK_STARTED,
@@ -68,14 +73,18 @@ class Figures(msgspec.Struct):
     sampled: bool  # there were more than MAX_EVENTS decisions or marks
 
 
-async def measure(audit: Audit, since: int) -> Figures:
+async def measure(service: Service, person: Person, since: int) -> Figures:
+    return await AuditApi(service).read_matching(person, Filter(since=since), _measure)
+
+
+def _measure(log: Log, period: dict[str, Any]) -> Figures:
     kinds: Counter[str] = Counter()
     for kind in COUNTED:  # one by one, so that the index passes over the other half of the log
-        kinds.update(await audit.count(Filter(kind=kind, since=since), "kind"))
-    blocked = await audit.count(Filter(kind=Kind.REFUSED, since=since), "reason")
-    decisions = await _newest(audit, Filter(kind=Kind.APPROVAL_DECIDED, since=since))
-    reviews = await _newest(audit, Filter(kind=Kind.BLOCK_REVIEWED, since=since))
-    marks = [mark for mark in blocks.standing_marks(reviews).values() if mark.facts["refused_at"] >= since]
+        kinds.update(log.count(period | {"kind": kind}, "kind", 1))
+    blocked = log.count(period | {"kind": Kind.REFUSED}, "reason", MAX_COUNTS)
+    decisions = _newest(log, period | {"kind": Kind.APPROVAL_DECIDED})
+    reviews = blocks.standing_marks(_newest(log, period | {"kind": Kind.BLOCK_REVIEWED}))
+    marks = [mark for mark in reviews.values() if mark.facts["refused_at"] >= period.get("since", 0)]
     return Figures(
         tasks=kinds[Kind.TASK_STARTED],
         actions=kinds[Kind.CALL_AUTHORIZED] + kinds[Kind.DELEGATED],
@@ -83,7 +92,7 @@ async def measure(audit: Audit, since: int) -> Figures:
         reviewed=len(marks),
         false_blocks=sorted((mark for mark in marks if mark.outcome == blocks.FALSE_BLOCK), key=lambda mark: -mark.at),
         approvals=_approvals(kinds, decisions),
-        breaches=await _breaches(audit, blocked, since),
+        breaches=_breaches(log, period, blocked),
         sampled=max(kinds[Kind.APPROVAL_DECIDED], kinds[Kind.BLOCK_REVIEWED]) > MAX_EVENTS,
     )
 
@@ -101,22 +110,22 @@ def _approvals(kinds: Counter[str], newest_first: list[Event]) -> Approvals:
     )
 
 
-async def _breaches(audit: Audit, blocked: dict[str, int], since: int) -> list[Breach]:
+def _breaches(log: Log, period: dict[str, Any], blocked: dict[str, int]) -> list[Breach]:
     found: list[Breach] = []
     for reason in LIMITS:
         # A grant runs out of time once, whether or not its agent then tries again.
         kind = Kind.GRANT_ENDED if reason is Reason.DEADLINE_EXCEEDED else Kind.REFUSED
         if reason in blocked or kind is Kind.GRANT_ENDED:
-            causes = await audit.count(Filter(kind=kind, reason=reason, since=since), "cause")
+            causes = log.count(period | {"kind": kind, "reason": reason}, "cause", MAX_COUNTS)
             found += (Breach(kind, reason, cause, count) for cause, count in causes.items())
     return sorted(found, key=lambda breach: -breach.count)
 
 
-async def _newest(audit: Audit, wanted: Filter) -> list[Event]:
+def _newest(log: Log, wanted: dict[str, Any]) -> list[Event]:
     events: list[Event] = []
-    cursor, more = 0, True
+    before, more = LAST_POSITION, True
     while more and len(events) < MAX_EVENTS:
-        page = await audit.search(wanted, cursor=cursor, limit=1000)
-        events += (msgspec.structs.replace(event, text=None) for event in page.events)
-        cursor, more = page.cursor, page.more
+        page, more = log.search(wanted, 0, before, MAX_EVENTS - len(events), oldest_first=False)
+        events += (event_of(found.entry._replace(text=None)) for found in page)
+        before = page[-1].position if more else 0
     return events

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from broker.audit.client import Audit
-from broker.audit.events import Event, Filter
+from broker.audit.events import Filter
 from broker.audit.replay import replay
 from broker.core.people import tenant_scope
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
-from broker.core.records import Kind
+from broker.core.records import Kind, Record
 from broker.service.audit import reader
 from broker.service.runtime import Service
 
@@ -83,15 +83,15 @@ async def _extend(audit: Audit, progress: _Progress, since: int, now: int) -> No
         cursor, more = 0, True
         while more:
             page = await audit.search(wanted, cursor=cursor, limit=PAGE)
-            for event in page.events:
-                if event.kind in ACTIONS and event.trace_id not in done:
-                    done.add(event.trace_id)
+            for record, _, _ in page.entries:
+                if record.kind in ACTIONS and record.task not in done:
+                    done.add(record.task)
                     started = time.monotonic()
-                    await _replay(audit, progress, event)
+                    await _replay(audit, progress, record)
                     if started > rest_after:  # a long replay leaves decisions most of the processor
                         await asyncio.sleep(2 * (time.monotonic() - started))
                 if going_back:
-                    progress.since = min(progress.since, event.at + COMMIT_LAG_MS)
+                    progress.since = min(progress.since, record.at + COMMIT_LAG_MS)
             cursor, more = page.cursor, page.more
 
     try:
@@ -105,8 +105,8 @@ async def _extend(audit: Audit, progress: _Progress, since: int, now: int) -> No
         progress.fault = refusal.detail
 
 
-async def _replay(audit: Audit, progress: _Progress, action: Event) -> None:
-    trace_id = action.trace_id
+async def _replay(audit: Audit, progress: _Progress, action: Record) -> None:
+    trace_id = action.task
     try:
         trace = await audit.trace(trace_id)
     except Refusal as refusal:

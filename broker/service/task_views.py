@@ -99,7 +99,7 @@ class TaskViews:
 
     async def _has_grown(self, person: Person, tree: Tree) -> bool:
         """Refuses whoever may not see the task. An erasure adds a record too."""
-        request = pb.TraceRequest(trace_id=tree.trace_id, first=len(tree.events))
+        request = pb.TraceRequest(trace_id=tree.trace_id, first=len(tree.entries))
         return bool((await AuditApi(self._service).get_trace(person, request)).records)
 
     def _keep(self, tree: Tree) -> _Kept:

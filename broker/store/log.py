@@ -8,7 +8,11 @@ import hashlib
 import json
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
+
+import msgspec
 
 from broker.core.records import Entry, decode_record
 
@@ -76,10 +80,15 @@ class Head(NamedTuple):
     checkpoint: str
 
 
-class Found(NamedTuple):
+class Found(msgspec.Struct, gc=False):
     position: int
     leaf: int | None  # None until it is sealed
-    entry: Entry
+    body: bytes
+    text: bytes | None
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(decode_record(self.body), self.body, self.text)
 
 
 class Log:
@@ -173,14 +182,16 @@ class Log:
         if topic not in TOPICS:
             raise ValueError(topic)
         shapes, shape_values = _shapes(wanted)
-        where, values = self._where(wanted, 0, LAST_POSITION)
-        matching = f"sealed WHERE shape {'+ 0' * ('trace_id' in wanted)} IN ({shapes}) AND {where}"
-        if topic in SHAPE:
-            each = f"(SELECT shape, count(*) AS number FROM {matching} GROUP BY 1) AS each JOIN shapes USING (shape)"
-            query = f"SELECT {topic}, CAST(sum(number) AS BIGINT) FROM {each}"
-        else:
-            query = f'SELECT "{topic}", count(*) FROM {matching}'
-        return dict(self.sql.execute(f"{query} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?", (*shape_values, *values, limit)))
+        column, selects = "shape" if topic in SHAPE else f'"{topic}"', []
+        values: list[Any] = []
+        for terms, after, before in self._stretches(wanted):
+            where, more = self._where(terms, after, before)
+            matching = f"sealed WHERE shape {'+ 0' * ('trace_id' in wanted)} IN ({shapes}) AND {where}"
+            selects.append(f"SELECT {column}, count(*) AS number FROM {matching} GROUP BY 1")
+            values += (*shape_values, *more)
+        each = f"({' UNION ALL '.join(selects)}) AS each" + " JOIN shapes USING (shape)" * (topic in SHAPE)
+        query = f'SELECT "{topic}", CAST(sum(number) AS BIGINT) FROM {each} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?'
+        return dict(self.sql.execute(query, (*values, limit)))
 
     def has(self, wanted: Mapping[str, Any]) -> bool:
         """Whether any sealed record is of this tenant, user or decider."""
@@ -223,6 +234,22 @@ class Log:
     def period(self, number: int) -> tuple[int, ...]:
         """The earliest and the latest time in it, if it has any record."""
         return tuple(self._one("SELECT earliest, latest FROM periods WHERE number = ?", number))
+
+    def _stretches(self, wanted: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], int, int]]:
+        """Parts the log around periods that lie wholly within the wanted times, whose rows an index alone can count."""
+        whole_log = [(wanted, 0, LAST_POSITION)]
+        if wanted.keys().isdisjoint(("since", "until")):
+            return whole_log
+        sealed_to = self.head().position  # first, since the last period may yet gain records of other times
+        query = "SELECT number, earliest >= ? AND latest < ? FROM periods ORDER BY number"
+        periods = self.sql.execute(query, (wanted.get("since", 0), wanted.get("until", LAST_POSITION)))
+        runs = [[number for number, _ in run] for is_within, run in groupby(periods, itemgetter(1)) if is_within]
+        if not runs:
+            return whole_log
+        run = max(runs, key=len)
+        start, end = run[0] * PERIOD, min((run[-1] + 1) * PERIOD, sealed_to + 1)
+        timeless = {name: value for name, value in wanted.items() if name not in ("since", "until")}
+        return [(wanted, 0, start), (timeless, start - 1, end), (wanted, end - 1, LAST_POSITION)]
 
     def _where(self, wanted: Mapping[str, Any], after: int, before: int) -> tuple[str, list[Any]]:
         terms: list[str] = []
@@ -288,5 +315,5 @@ def _page(rows: Iterable[Any], limit: int) -> tuple[list[Found], bool]:
         size += len(body) + len(text or b"")
         if len(found) == limit or (found and size > PAGE_BYTES):
             return found, True
-        found.append(Found(position, leaf, Entry(decode_record(body), body, text)))
+        found.append(Found(position, leaf, body, text))
     return found, False

@@ -81,11 +81,14 @@ def test_proofs_hold_across_tiles_and_no_wrong_one_does():
     for size in sizes:
         tree, root = cut_to(whole, size), roots[size]
         assert tree.root() == root
+        remembering = merkle.Root(root, size)
         for old in (each for each in sizes if each <= size):
             leaf, path, proof = merkle.leaf_hash(b"%d" % (old - 1)), tree.inclusion(old - 1), tree.consistency(old)
-            assert merkle.includes(root, size, old - 1, leaf, path)
-            assert not merkle.includes(root, size, old, leaf, path)
-            assert not any(merkle.includes(root, size, old - 1, leaf, each) for each in wrong(path))
+            for signed in (merkle.Root(root, size), remembering, remembering):
+                assert not signed.includes(old, leaf, path)
+                assert not signed.includes(old - 1, bytes(32), path)
+                assert not any(signed.includes(old - 1, leaf, each) for each in wrong(path))
+                assert signed.includes(old - 1, leaf, path)
             assert merkle.extends(root, size, roots[old], old, proof)
             assert not merkle.extends(root, size, bytes(32), old, proof)
             assert not merkle.extends(bytes(32), size, roots[old], old, proof)

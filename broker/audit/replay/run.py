@@ -90,16 +90,18 @@ class Run:
 
     def agree(self, *names: str) -> None:
         """The core has just recorded this same step. These facts must be the same in both."""
-        ours = [entry for entry in self.ledger.entries if entry.record.kind == self.record.kind]
+        ours = [entry.record.facts for entry in self.ledger.entries if entry.record.kind == self.record.kind]
         require(len(ours) == 1, "the rules give no such step here")
-        facts = msgspec.json.decode(ours[0].body).get("facts", {})
         for name in names:
-            logged, due = self.facts.get(name), facts.get(name)
-            require(logged == due, f"the log has {name} {_quoted(logged)}, and the rules give {_quoted(due)}")
+            logged, due = self.facts.get(name), ours[0].get(name)
+            if logged != due and logged != msgspec.json.decode(jsontext.encode(due)):
+                raise Violation(f"the log has {name} {_quoted(logged)}, and the rules give {_quoted(due)}")
 
     def labels(self, chain: Chain) -> list[str]:
         """A task may have more than its own records give, from others of its conversation. It never has fewer."""
         recorded, own = set(self.facts["labels"]), set(labels.current(chain))
+        if own == recorded:
+            return sorted(own)
         require(own <= recorded, f"it leaves out the label {', '.join(sorted(own - recorded))}")
         chain.task.sensitive |= labels.SENSITIVE in recorded - own
         chain.task.inherited_taint |= labels.UNTRUSTED in recorded - own
