@@ -87,16 +87,14 @@ def checked(kind: str, value: Any) -> Json:
     """`value` as a message of that kind: camelCase names, enums by name, nothing unknown. Raises Malformed."""
     if type(value) is not dict:
         raise Malformed("expected an object")
-    members, needed, choices = _PLANS[kind]
+    checks, needed, choices = _PLANS[kind]
     message = {}
-    for spelling, item in value.items():
-        if (member := members.get(spelling)) is None:
-            continue
-        name, check, keeps = member
-        if name != spelling and name in value:
-            raise Malformed(f"{name} is also given as {spelling}")
-        if not item and item in (None, "") and item not in keeps:
-            continue
+    for name, item in value.items():
+        check = checks.get(name)
+        if check is None or not item:
+            if not (name := _name_if_set(kind, value, name)):
+                continue
+            check = checks[name]
         try:
             message[name] = check(item)
         except Malformed as error:
@@ -111,6 +109,17 @@ def checked(kind: str, value: Any) -> Json:
         else:
             raise Malformed(f"expected exactly one of {', '.join(sorted(choices))}")
     return message
+
+
+def _name_if_set(kind: str, value: Json, spelling: str) -> str:
+    """Empty for a member that A2A does not define, or whose value says that it is unused."""
+    field, item = _SPELLINGS[kind].get(spelling), value[spelling]
+    if field is None:
+        return ""
+    if field.name != spelling and field.name in value:
+        raise Malformed(f"{field.name} is also given as {spelling}")
+    is_unused = field.kind != "Value" and (item is None or (item == "" and not field.oneof))
+    return "" if is_unused else field.name
 
 
 def checked_request(method: str, params: Any) -> Json:
@@ -221,24 +230,25 @@ _SCALARS: dict[str, Check] = {
 }
 
 
-def _member(field: Field) -> tuple[str, Check, tuple[Any, ...]]:
-    """A field's name, its check, and the empty values that still count as set."""
-    kind = field.kind
+def _check_of(field: Field) -> Check:
     if field.name in _IDS:
         check: Check = _identifier
-    elif kind in ENUMS:
-        check = _enum(ENUMS[kind])
+    elif field.kind in ENUMS:
+        check = _enum(ENUMS[field.kind])
     else:
-        check = _SCALARS.get(kind) or partial(checked, kind)
-    keeps = (None, "") if kind == "Value" else ("",) if field.oneof else ()
-    return field.name, _list_of(check) if field.is_list else check, keeps
+        check = _SCALARS.get(field.kind) or partial(checked, field.kind)
+    return _list_of(check) if field.is_list else check
 
 
 _PLANS = {
     kind: (
-        {spelling: _member(field) for field in fields.values() for spelling in (field.alias, field.name)},
+        {name: _check_of(field) for name, field in fields.items()},
         _NEEDED.get(kind, ()),
         frozenset(name for name, field in fields.items() if field.oneof),
     )
+    for kind, fields in MESSAGES.items()
+}
+_SPELLINGS = {
+    kind: {spelling: field for field in fields.values() for spelling in (field.alias, field.name)}
     for kind, fields in MESSAGES.items()
 }
