@@ -3,8 +3,9 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -19,27 +20,39 @@ MAX_ECHOES = 16
 MIN_ECHO_CHARS = 6
 MAX_EMBEDDINGS = 2  # of JSON as text within JSON
 _MAY_BE_JSON = re.compile(r"\s*+[{\[]")
+_QUOTED = re.compile(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?""", re.DOTALL)
+_PUNCTUATION = re.compile(_QUOTED.pattern + r"|[][(){},\n]", re.DOTALL)
 
 
-def masked(value: Any, names: Sequence[str], secrets: Sequence[str] = ()) -> Any:
-    """Mask each dotted name, at any depth and in any letter case; then any echo of what it held, or of `secrets`."""
+def masked(value: Any, names: Sequence[str], secrets: Sequence[str] = (), *, in_prose: bool = False) -> Any:
+    """Mask each dotted name, at any depth and in any letter case; then any echo of what it held, or of `secrets`.
+
+    `in_prose` also looks for the names in text that is not one whole JSON value. That is for results only: in
+    arguments it would let an agent hide any stretch of text from an approver.
+    """
     if not names and not secrets:
         return value
-    value, taken = _without(value, names)
-    forms = _forms([*secrets, *_echoes(taken)])
-    return _scrub(value, forms) if forms else value
+    value, echoes = taken_out(value, names, in_prose=in_prose)
+    return scrubber([*secrets, *echoes])(value)
 
 
 def hidden_in(value: Any, names: Sequence[str]) -> list[str]:
     """What `masked` would take out, as secrets for masking something else."""
-    return _echoes(_without(value, names)[1])
+    return taken_out(value, names)[1]
 
 
-def _without(value: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:
+def taken_out(value: Any, names: Sequence[str], *, in_prose: bool = False) -> tuple[Any, list[str]]:
+    """The first half of `masked`: the value without those fields, and what to look for echoes of."""
     if not names:
         return value, []
-    masker = _Masker(_by_first_part(tuple(names)))
-    return masker.mask(value, [], MAX_EMBEDDINGS), masker.taken
+    masker = _Masker(_by_first_part(tuple(names)), in_prose)
+    return masker.mask(value, [], MAX_EMBEDDINGS), _echoes(masker.taken)
+
+
+def scrubber(secrets: Sequence[str]) -> Callable[[Any], Any]:
+    """The second half, for any number of values."""
+    forms = _forms(secrets)
+    return partial(_scrub, forms=forms) if forms else lambda value: value
 
 
 @lru_cache(maxsize=256)
@@ -52,8 +65,9 @@ def _by_first_part(names: tuple[str, ...]) -> dict[str, list[Parts]]:
 
 
 class _Masker:
-    def __init__(self, starts: dict[str, list[Parts]]) -> None:
+    def __init__(self, starts: dict[str, list[Parts]], in_prose: bool) -> None:
         self._starts = starts
+        self._in_prose = in_prose
         self.taken: list[Any] = []
 
     def mask(self, value: Any, begun: list[Parts], embeddings: int) -> Any:
@@ -62,9 +76,12 @@ class _Masker:
             return {key: self._member(key, member, begun, embeddings) for key, member in value.items()}
         if isinstance(value, list):
             return [self.mask(item, begun, embeddings) for item in value]
-        if isinstance(value, str) and embeddings and _MAY_BE_JSON.match(value):
-            return self._embedded(value, begun, embeddings - 1)
-        return value
+        if not isinstance(value, str):
+            return value
+        if embeddings and _MAY_BE_JSON.match(value) and not too_deep(value.encode(errors="replace")):
+            with suppress(ValueError):
+                return self._embedded(value, begun, embeddings - 1)
+        return self._prose(value, begun) if self._in_prose and ":" in value else value
 
     def _member(self, key: str, member: Any, begun: list[Parts], embeddings: int) -> Any:
         for part in key.casefold().split("."):
@@ -76,13 +93,40 @@ class _Masker:
 
     def _embedded(self, text: str, begun: list[Parts], embeddings: int) -> str:
         """Tools for models often return their JSON as text."""
-        try:
-            data = None if too_deep(text.encode(errors="replace")) else json.loads(text)
-        except ValueError:
-            return text
         before = len(self.taken)
-        shown = self.mask(data, begun, embeddings)
-        return text if len(self.taken) == before else json.dumps(shown)
+        shown = self.mask(json.loads(text), begun, embeddings)
+        if len(self.taken) == before:
+            return text
+        return json.dumps(shown, ensure_ascii=not self._in_prose).encode(errors="backslashreplace").decode()
+
+    def _prose(self, text: str, begun: list[Parts]) -> str:
+        """JSON in lines, in a sentence or cut short, or a printed dict. A dotted name's parts may be anywhere in it."""
+        folded = text.casefold()
+        names = [*begun, *([first, *rest] for first, rests in self._starts.items() for rest in rests)]
+        if not (keys := {re.escape(parts[-1]) for parts in names if all(part in folded for part in parts)}):
+            return text
+        find_key = re.compile(rf"""["'.](?:{"|".join(sorted(keys))})["']\s*+:\s*+""", re.IGNORECASE).search
+        kept, end = [], 0
+        while key := find_key(text, end):
+            kept.append(text[end : key.end()])
+            end = _end_of_value(text, key.end())
+            held = text[key.end() : end]
+            texts = [each[0][1:-1] for each in _QUOTED.finditer(held) if not held.startswith(":", each.end())]
+            self.taken.append(texts or held.strip())
+        return f'"{MASK}"'.join([*kept, text[end:]])
+
+
+def _end_of_value(text: str, start: int) -> int:
+    if quoted := _QUOTED.match(text, start):
+        return quoted.end()
+    depth = 0
+    for mark in _PUNCTUATION.finditer(text, start):
+        if not depth and mark[0] in ",\n)]}":
+            return mark.start()
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if not depth and mark[0] in ")]}":
+            return mark.end()
+    return len(text)
 
 
 def _echoes(taken: list[Any]) -> list[str]:
@@ -97,7 +141,7 @@ def _leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _forms(secrets: list[str]) -> list[str]:
+def _forms(secrets: Sequence[str]) -> list[str]:
     """Each as it would also appear in JSON, a URL or base64; the longest first, since one may hold another."""
     forms = set()
     for secret in filter(None, secrets):

@@ -53,7 +53,7 @@ def screened(tool: Tool, value: Any, secrets: list[str]) -> Result:
         fields = plain if type(value) in _JSON_TYPES and plain == value else _fields(value, bool(tool.redact))
     except Exception:  # an object may raise anything when it is read
         return Result(None, b"", "the result cannot be searched for what it must not show: return plain data")
-    cleaned = masked(fields, tool.redact, secrets)
+    cleaned = masked(fields, tool.redact, secrets, in_prose=True)
     if cleaned == fields:
         return Result(value, text, None)
     text = as_json(cleaned)

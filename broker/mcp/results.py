@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +13,7 @@ from broker.core import jsontext
 from broker.core.mcp_definitions import Definition
 from broker.core.policy import Tool
 from broker.core.reasons import Refusal
-from broker.core.redaction import MAX_ECHOES, hidden_in, masked
+from broker.core.redaction import MAX_ECHOES, scrubber, taken_out
 from broker.core.schemas import schema_problem
 from broker.gate.errors import denied
 from broker.gate.results import Result, screened
@@ -20,7 +21,8 @@ from broker.mcp.channel import Json
 from broker.sandbox.run import File, Outcome
 
 _KEPT = ("content", "structuredContent", "isError", "contents", "messages", "description")
-_NESTED = ("content", "contents", "messages", "resource")
+_NESTED = ("content", "contents", "messages", "resource", "annotations")
+_PROTOCOLS_OWN = ("type", "role", "audience", "priority", "size", "isError")  # masking these would break a result
 _MAX_SECRETS = 4 * MAX_ECHOES  # each costs a pass; the server's own come first
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ALREADY_DONE = "This exact call was already made in this task, and was not made again. What follows is its result."
@@ -64,29 +66,62 @@ def checked(tool: Tool, definition: Definition | None, answer: Json, secrets: li
     secrets, bare = list(secrets), msgspec.structs.replace(tool, result=None, redact=())
 
     def redacted(data: Any) -> Any:
-        secrets.extend(hidden_in(data, tool.redact))
-        return masked(data, tool.redact)
+        shown, hidden = taken_out(data, tool.redact, in_prose=True)
+        secrets.extend(hidden)
+        return shown
 
-    result = _content({key: answer[key] for key in _KEPT if key in answer}, redacted if tool.redact else None)
-    if not result.get("isError"):
+    whole = screened(bare, _changed({key: answer[key] for key in _KEPT if key in answer}, None), [])
+    if whole.problem:
+        return whole
+    if not answer.get("isError"):
         problem = definition.output_problem(answer) if definition else None
         if problem is None and tool.result is not None:
             problem = schema_problem(tool.result, _data(answer))
         if problem:
             return Result(None, b"", problem)
-    if tool.redact and "structuredContent" in result:
-        result["structuredContent"] = redacted(result["structuredContent"])
-    return screened(bare, result, list(dict.fromkeys(secrets))[:_MAX_SECRETS])
+    shown = _changed(whole.value, redacted) if tool.redact else whole.value
+    if secrets:
+        shown = _changed(shown, scrubber(list(dict.fromkeys(secrets))[:_MAX_SECRETS]))
+    return whole if shown == whole.value else screened(bare, shown, [])
 
 
-def _content(value: Any, redacted: Callable[[Any], Any] | None) -> Any:
-    """Without the server's `_meta` and icons. Servers repeat their data as text, so that is masked too."""
+def _changed(part: Any, change: Callable[[Any], Any] | None) -> Any:
+    """A part of a result without `_meta` and icons, and with `change` made to all that the server wrote."""
+    if isinstance(part, list):
+        return [_changed(item, change) for item in part]
+    kept = {key: item for key, item in part.items() if key not in ("_meta", "icons")}
+    for key, item in (_with_files_changed(kept, change, _NESTED) if change else kept).items():
+        if key in _NESTED:
+            kept[key] = _changed(item, change)
+        elif change and key not in _PROTOCOLS_OWN:
+            kept[key] = change(item)
+    return kept
+
+
+def _with_files_changed(value: Any, change: Callable[[Any], Any], skipped: tuple[str, ...] = ()) -> Any:
+    """Files come as base64, in blocks and in the copies of them that servers put in structured content."""
     if isinstance(value, list):
-        return [_content(item, redacted) for item in value]
-    kept = {key: _content(item, redacted) if key in _NESTED else item for key, item in value.items()}
-    if redacted and "text" in kept and (shown := redacted(data := _parsed(kept["text"]))) != data:
-        kept["text"] = json.dumps(shown, ensure_ascii=False)
-    return {key: item for key, item in kept.items() if key not in ("_meta", "icons")}
+        return [_with_files_changed(item, change) for item in value]
+    if not isinstance(value, dict):
+        return value
+    shown = {key: item if key in skipped else _with_files_changed(item, change) for key, item in value.items()}
+    for key in ("blob", "data") if "mimeType" in value else ("blob",):
+        if isinstance(value.get(key), str):
+            with suppress(ValueError):  # not base64, so it is searched as the text that it is
+                shown[key] = _file_changed(value[key], change)
+    return shown
+
+
+def _file_changed(encoded: str, change: Callable[[Any], Any]) -> str:
+    """Whatever its media type says, which is often `application/octet-stream` for text."""
+    raw = base64.b64decode(encoded + "==", "-_")  # as leniently as a client may
+    encoding: str = json.detect_encoding(raw)
+    try:
+        text = raw.decode(encoding)
+    except UnicodeError:
+        text = raw.decode(encoding := "latin-1")
+    shown = change(text)
+    return encoded if shown == text else base64.b64encode(shown.encode(encoding, "backslashreplace")).decode()
 
 
 def _data(answer: Json) -> Any:

@@ -62,6 +62,10 @@ def gate(hub):
         {"body": "\n" + json.dumps([{"name": "Ann", "SSN": SSN}], indent=2)},
         json.dumps({"name": "Ann", "ssn": SSN}).encode(),
         {"name": "Ann", "person.ssn": SSN},
+        json.dumps({"name": "Ann", "ssn": SSN}).encode("utf-8-sig"),
+        "\n".join([json.dumps({"name": "Ann", "ssn": SSN})] * 2),
+        "Found: " + str({"name": "Ann", "ssn": SSN}),
+        f'{{"rows": [{{"name": "Ann", "ssn": ["{SSN}", "07',
     ],
 )
 def test_a_redacted_field_is_masked_in_any_kind_of_record(hub, gate, result):
@@ -111,6 +115,23 @@ def test_a_secret_is_found_in_nested_bytes_and_in_an_objects_text(gate):
 )
 def test_dotted_names(value, expected):
     assert masked(value, ["card.number"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('Rows: {"Card": {"number" : 12, "kind": 2}}', 'Rows: {"Card": {"number" : "[redacted]", "kind": 2}}'),
+        ('{"card.number": {"a": ["]}"]}, "b": 1', '{"card.number": "[redacted]", "b": 1'),
+        ("card {'number': date(1, 2), 'b': 1}", "card {'number': \"[redacted]\", 'b': 1}"),
+        (
+            'card "number": "a\\"b" and "number": 7\nmore',
+            'card "number": "[redacted]" and "number": "[redacted]"\nmore',
+        ),
+        ('Seat {"number": 12}', 'Seat {"number": 12}'),
+    ],
+)
+def test_fields_in_text_that_is_not_json_are_masked_in_results_only(text, expected):
+    assert (masked(text, ["card.number"], in_prose=True), masked(text, ["card.number"])) == (expected, text)
 
 
 class ApiError(Exception):
