@@ -18,8 +18,8 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.remote import Secret
 from broker.errors import InputError
 from broker.eventloop import new_event_loop
+from broker.extras import needing
 from broker.gate.blocking import Admin
-from broker.mcp.edge import NO_SDK, has_sdk
 from broker.text import visible
 from broker.v1 import mcp_pb2 as pb
 from broker.workspace import Workspace
@@ -43,19 +43,14 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
         return runner.run(work)
 
 
-def _need_sdk() -> None:
-    if not has_sdk():
-        raise InputError(NO_SDK)
-
-
 def _after_a_look(command: Callable[..., None]) -> Callable[..., None]:
     """In a working folder no gateway may be running, so servers that it has yet to see are asked here."""
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
         if not options["server"]:
-            _need_sdk()
-            from broker.mcp.visits import look
+            with needing("mcp"):
+                from broker.mcp.visits import look
 
             _run(look(Workspace.open(options["folder"]), options.get("which", ""), again=options["refresh"]))
         elif options["refresh"]:
@@ -83,8 +78,8 @@ def add(
 
     For a server that is already in the policy, give its name alone: it is reached as the policy says, sandbox included.
     """
-    _need_sdk()
-    from broker.mcp import drafts, visits
+    with needing("mcp"):
+        from broker.mcp import drafts, visits
 
     entry = None
     if url or command:
@@ -184,9 +179,9 @@ def stdio(
     as_json: JsonOption = False,
 ) -> None:
     """Serve MCP on standard input and output, for a desktop or coding client."""
-    _need_sdk()
-    from broker.gate.credentials import Credentials
-    from broker.mcp.stdio import embedded, relayed, serve
+    with needing("mcp"):
+        from broker.gate.credentials import Credentials
+        from broker.mcp.stdio import embedded, relayed, serve
 
     if bool(url) != bool(credentials) or (url and agent):
         raise InputError("--url and --credentials go together, and the credentials say which agent this is")

@@ -11,7 +11,7 @@ from broker.core.records import Kind
 from broker.core.redaction import masked
 from broker.core.state import QUIET_AFTER_MS, Call, CallState
 
-How = Literal["done", "failed", "unknown", "timed_out", "invalid_result"]
+How = Literal["done", "failed", "unknown", "timed_out", "cancelled", "invalid_result"]
 RECORDED_RESULT_CHARS = 4096
 _STATES: dict[How, CallState] = {
     "done": "done",
@@ -19,6 +19,7 @@ _STATES: dict[How, CallState] = {
     "failed": "failed",
     "unknown": "unknown",
     "timed_out": "unknown",
+    "cancelled": "unknown",
 }
 
 
@@ -98,7 +99,7 @@ def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -
     call.result_withheld = outcome.how == "invalid_result"
     if outcome.how == "unknown":
         call.quiet_at = call.admitted_at
-    elif outcome.how == "timed_out":
+    elif outcome.how in ("timed_out", "cancelled"):  # the tool may still be at work
         call.quiet_at = max(call.quiet_at or 0, chain.ledger.now + QUIET_AFTER_MS)
     chain.ledger.put(call)
     loops.note_result(chain, call.loop_signature, f"{outcome.how}:{outcome.result_digest or outcome.result}")

@@ -1,5 +1,6 @@
 """What the SDK's client session sends through. The SDK's own transports bound no read and check no address."""
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -11,9 +12,13 @@ from mcp.shared.dispatcher import CallOptions
 from mcp.types import METHOD_NOT_FOUND
 
 from broker.core import jsontext
+from broker.mcp.notices import CHANGED
+from broker.mcp.progress import Report
 from broker.outbound.guard import OutboundError
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 _CONTAINERS = (dict, list)
 
@@ -26,9 +31,20 @@ class _Error(msgspec.Struct):
     data: Any = None
 
 
-class Message(msgspec.Struct):
+class _Progress(msgspec.Struct, rename="camel"):
+    progress_token: int
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class Envelope(msgspec.Struct):
     id: int | str | None = None
     method: str | None = None
+
+
+class Message(Envelope):
+    params: msgspec.Raw = msgspec.Raw(b"{}")
     result: Json | None = None
     error: _Error | None = None
 
@@ -62,12 +78,21 @@ class Channel(ABC):
         self.is_open = True
         self._on_change = on_change
         self._ids = itertools.count(1)
+        self._reports: dict[int, Report] = {}
+        self.has_listened = False
 
     async def send_raw_request(
         self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
     ) -> Json:
-        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params or {}}
-        answer = await self._exchange(request, (opts or {}).get("headers", {}))
+        number, params, opts = next(self._ids), dict(params or {}), opts or {}
+        if report := opts.get("on_progress"):
+            self._reports[number] = report
+            params["_meta"] = {**params.get("_meta", {}), "progressToken": number}
+        try:
+            request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+            answer = await self._exchange(request, opts.get("headers", {}))
+        finally:
+            self._reports.pop(number, None)
         if answer.error:
             raise MCPError(answer.error.code, answer.error.message, answer.error.data)
         if answer.result is None:
@@ -82,9 +107,22 @@ class Channel(ABC):
         if message.id is not None:
             refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "The gateway does not serve this."}}
             reply = {"result": {}} if message.method == "ping" else refusal
-            await self._send({"jsonrpc": "2.0", "id": message.id, **reply}, headers)
-        elif message.method in ("notifications/tools/list_changed", "notifications/prompts/list_changed"):
+            with contextlib.suppress(OutboundError):  # that this was not sent says nothing of the request under way
+                await self._send({"jsonrpc": "2.0", "id": message.id, **reply}, headers)
+        elif message.method in CHANGED.values():
             self._on_change()
+        elif message.method == ACKNOWLEDGED:
+            self._note_listening()
+        elif message.method == "notifications/progress":
+            with contextlib.suppress(ValueError, RecursionError):
+                step = msgspec.json.decode(message.params, type=_Progress)
+                if report := self._reports.get(step.progress_token):
+                    await report(step.progress, step.total, step.message)
+
+    def _note_listening(self) -> None:
+        if self.has_listened:  # a notice may have been missed in between
+            self._on_change()
+        self.has_listened = True
 
     @abstractmethod
     async def _exchange(self, request: Json, headers: Mapping[str, str]) -> Message: ...

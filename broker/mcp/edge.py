@@ -1,7 +1,7 @@
 """The gateway on the HTTP listener. The SDK is an extra, and slow to load, so it waits for a policy to need it."""
 
 import asyncio
-import importlib.util
+import importlib
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,18 +9,14 @@ from contextlib import asynccontextmanager, suppress
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from broker.extras import MissingExtra, needing
 from broker.service.public import base_url
 from broker.service.runtime import TICK_SECONDS, Service
 
 PATH = "/mcp"
 METADATA_PATH = f"/.well-known/oauth-protected-resource{PATH}"
-NO_SDK = "the MCP gateway needs the package's `mcp` extra: pip install '.[mcp]'"
 
 log = logging.getLogger("broker.mcp")
-
-
-def has_sdk() -> bool:
-    return importlib.util.find_spec("mcp") is not None
 
 
 @asynccontextmanager
@@ -32,16 +28,16 @@ async def gateway(service: Service) -> AsyncIterator[ASGIApp]:
         return bool(service.policy.servers or service.policy.sandboxed)
 
     async def keep() -> None:
-        """One task opens and closes it, as the SDK's task groups require."""
         while not is_needed():
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), TICK_SECONDS)
                 return
         try:
-            module = await asyncio.to_thread(importlib.import_module, "broker.mcp.http")
-        except ImportError as error:
-            log.error("%s (%s)", NO_SDK, error)
-            started.set_result(PlainTextResponse(NO_SDK, 501))
+            with needing("mcp"):
+                module = await asyncio.to_thread(importlib.import_module, "broker.mcp.http")
+        except MissingExtra as error:
+            log.error("no MCP gateway: %s", error)
+            started.set_result(PlainTextResponse("The broker was installed without its `mcp` extra", 501))
             return
         async with module.serving(service) as serving:
             started.set_result(serving)

@@ -29,7 +29,8 @@ from broker.mcp import results
 from broker.mcp.catalog import Catalog, Watched
 from broker.mcp.channel import Json, encode
 from broker.mcp.code import CodeRunner
-from broker.mcp.invoking import Ending, invalid_result, invoke
+from broker.mcp.invoking import Client, Ending, Invocation, cancelled, invalid_result, invoke
+from broker.mcp.progress import Report
 from broker.sandbox import SandboxUnavailable
 from broker.service.runtime import DRAIN_SECONDS, TICK_SECONDS, Service
 from broker.service.standing import Caller, as_caller
@@ -89,19 +90,26 @@ class Gateway:
             await self._code.prove_isolation(self.service.policy)
             await asyncio.sleep(TICK_SECONDS)
 
-    async def call(self, caller: Caller, kind: str, name: str, args: Json, call_id: str = "") -> Json:
-        """Raises Refusal. A call runs to its end even if its client leaves, so that its outcome is known."""
-        task = asyncio.create_task(self._call(caller, kind, name, args, call_id))
+    async def call(
+        self, caller: Caller, kind: str, name: str, args: Json, call_id: str = "", report: Report | None = None
+    ) -> Json:
+        """Raises Refusal. Cancelling this cancels the call at its server, and its outcome is still recorded."""
+        client = Client(report)
+        task = asyncio.create_task(self._call(caller, kind, name, args, call_id, client))
         self._calls.add(task)
         task.add_done_callback(self._forget)
-        return await asyncio.shield(task)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            client.cancel()
+            raise
 
     def _forget(self, task: "asyncio.Task[Json]") -> None:
         self._calls.discard(task)
         if not task.cancelled():
             task.exception()  # its client may have left
 
-    async def _call(self, caller: Caller, kind: str, name: str, args: Json, call_id: str) -> Json:
+    async def _call(self, caller: Caller, kind: str, name: str, args: Json, call_id: str, client: Client) -> Json:
         service, text = self.service, _as_text(args)
         attempt = new_id()
 
@@ -136,14 +144,16 @@ class Gateway:
         # 2. The run. An approver may have edited the arguments, so they are looked at again.
         admitted = msgspec.json.decode(leave.args)
         given = {key: value for key, value in admitted.items() if key not in plan.tool.inject}
-        if given != args and (refusal := self._local_refusal(plan, given)):
+        if client.has_cancelled:
+            ending = cancelled(started=False)
+        elif given != args and (refusal := self._local_refusal(plan, given)):
             ending = Ending("failed", refusal, None)
         elif server and served:
             meta = {
                 CALL_ID_KEY: leave.call_id,
                 "traceparent": tracing.traceparent(tracing.run_id(leave.call_id, leave.run)),
             }
-            ending = await invoke(server, served, plan.hash, admitted, meta, plan.tool.timeout_ms or 0)
+            ending = await invoke(server, Invocation(plan.tool, served, plan.hash, admitted, meta), client)
         else:
             ending = await self._run_code(plan, admitted)
 
@@ -239,7 +249,7 @@ def _outcome(plan: _Plan, args: Json, ending: Ending, *, stored: bool) -> tuple[
         if result.problem:
             ending = Ending("invalid_result", invalid_result(result.problem), True)
     outcome = outcomes.Report(ending.how, result_digest=jsontext.digest(text))
-    if tool.tier is Tier.READ and ending.how in ("unknown", "timed_out"):
+    if tool.tier is Tier.READ and ending.how in ("unknown", "timed_out", "cancelled"):
         outcome.how = "failed"  # a read has no effect to be unsure of
     notes: Json = {"server": served.server, served.kind: served.name} if served else {}
     if isinstance(ending.answer, Refusal):

@@ -16,7 +16,7 @@ from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body, read_events
 
 COURTESY_TIMEOUT_S = 2  # for messages whose answer nobody needs
-_SESSION = "mcp-session-id"
+SESSION_HEADER = "mcp-session-id"
 _EVENTS = "text/event-stream"
 
 
@@ -45,9 +45,9 @@ class HttpChannel(Channel):
                 "POST", self._url, encode(request), {**self._headers, **headers}, timeout_s=None
             ) as response:
                 if response.status != 200:
-                    return await self._failure(response, request["method"])
-                if request["method"] == "initialize" and _SESSION in response.headers:
-                    self._headers[_SESSION] = response.headers[_SESSION]
+                    return await self._failure(response, request["method"], headers)
+                if request["method"] == "initialize" and SESSION_HEADER in response.headers:
+                    self._headers[SESSION_HEADER] = response.headers[SESSION_HEADER]
                 if response.content_type != _EVENTS:
                     return parse(await read_body(response, MAX_MESSAGE_BYTES))
                 return await self._answer_among_events(response, headers)
@@ -65,10 +65,9 @@ class HttpChannel(Channel):
             await self._hear(message, headers)
         raise OutboundError("the stream ended before the answer")
 
-    async def _failure(self, response: Response, method: str) -> Message:
+    async def _failure(self, response: Response, method: str, headers: Mapping[str, str]) -> Message:
         status = response.status
-        if status in (400, 404) and _SESSION in self._headers:
-            # The specification says 404, and many servers say 400.
+        if await self._has_forgotten_us(status, method, headers):
             self.is_open = False
             raise SessionLost
         if status in (400, 404):
@@ -81,10 +80,25 @@ class HttpChannel(Channel):
             raise RequestRefused(f"HTTP {status}", sent=False)
         raise OutboundError(f"HTTP {status}", sent=not 400 <= status < 500 or status in (408, 499))
 
+    async def _has_forgotten_us(self, status: int, method: str, headers: Mapping[str, str]) -> bool:
+        """The specification says 404. Many servers say 400, but so they do to a caller's bad arguments."""
+        if status == 400 and method == "tools/list":  # as does one that was replaced by one of another revision
+            return True
+        if status not in (400, 404) or SESSION_HEADER not in self._headers:
+            return False
+        ping = {"jsonrpc": "2.0", "id": f"ping-{next(self._ids)}", "method": "ping"}
+        try:
+            return status == 404 or await self._post(ping, headers) != 200
+        except OutboundError:
+            return True
+
     async def _send(self, message: Json, headers: Mapping[str, str]) -> None:
+        await self._post(message, headers)
+
+    async def _post(self, message: Json, headers: Mapping[str, str]) -> int:
         all_headers = {**self._headers, **headers}
-        async with self._client.request("POST", self._url, encode(message), all_headers, timeout_s=None):
-            pass
+        async with self._client.request("POST", self._url, encode(message), all_headers, timeout_s=None) as response:
+            return response.status
 
     async def _cancel(self, request: Json, headers: Mapping[str, str]) -> None:
         with contextlib.suppress(OutboundError, TimeoutError):
@@ -92,17 +106,18 @@ class HttpChannel(Channel):
                 await self._send(cancellation(request), headers)
 
     async def listen(self, version: str) -> None:
-        headers = {**self._headers, MCP_PROTOCOL_VERSION_HEADER: version}
-        async with self._client.request("GET", self._url, None, headers, timeout_s=None) as response:
+        self._headers[MCP_PROTOCOL_VERSION_HEADER] = version  # for ending the session too
+        async with self._client.request("GET", self._url, None, self._headers, timeout_s=None) as response:
             if response.status == 200 and response.content_type == _EVENTS:
-                await self._answer_among_events(response, headers)
+                self._note_listening()
+                await self._answer_among_events(response, {})
 
     async def secrets(self) -> list[str]:
         return [value.removeprefix("Bearer ") for value in (await self._client.credentials.headers()).values()]
 
     async def close(self) -> None:
         await asyncio.gather(*self._cancellations)
-        if self.is_open and _SESSION in self._headers:
+        if self.is_open and SESSION_HEADER in self._headers:
             with contextlib.suppress(OutboundError):
                 async with self._client.request("DELETE", self._url, None, self._headers, timeout_s=COURTESY_TIMEOUT_S):
                     pass

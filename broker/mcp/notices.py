@@ -1,52 +1,54 @@
-"""Tells a client on stdio that its lists have changed: such clients list once, and then run for days."""
+"""Tells clients that their lists have changed: many list once, and then run for days.
+
+A notice holds nothing and authorizes nothing, so every listener gets the same ones.
+"""
 
 import asyncio
+import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
-from mcp import types
-from mcp.server.lowlevel import NotificationOptions
-from mcp.server.session import ServerSession
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged, ToolsListChanged
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from broker.core.reasons import Reason, Refusal
 
-from broker.core.reasons import Refusal
-from broker.mcp import front
-from broker.mcp.channel import Json
-
-LOOK_EVERY_S = 1  # an approval comes from another process, so nothing here hears of it
+CHANGED = {
+    "toolsListChanged": "notifications/tools/list_changed",
+    "promptsListChanged": "notifications/prompts/list_changed",
+}
+LOOK_EVERY_S = 0.5  # an approval comes from another process, so nothing here hears of it
+MAX_LISTENERS = 1000  # of one agent
 
 
-async def serve_with_notices(
-    answer: front.Answer, edition: Callable[[], Awaitable[object]], reading: Any, writing: Any
-) -> None:
-    bus, told = InMemorySubscriptionBus(), await edition()
-    older: ServerSession | None = None  # before 2026, a client does not subscribe
+class Notices:
+    def __init__(self, edition: Callable[[], Awaitable[object]], is_over: Callable[[], bool] = lambda: False) -> None:
+        """`edition` differs whenever the lists may have changed."""
+        self._edition, self._is_over = edition, is_over
+        self._seen: object = None
+        self._look_at = 0.0
+        self._listeners: Counter[str] = Counter()
 
-    async def noting_the_client(context: front.Context, params: Json) -> Json:
-        nonlocal older
-        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            older = context.session
-        return await answer(context, params)
+    async def follow(
+        self, agent: str, begin: Callable[[], Awaitable[object]], tell: Callable[[], Awaitable[object]]
+    ) -> None:
+        """Calls `tell` for each change after `begin`, until the broker stops. May raise Refusal before `begin`."""
+        if self._listeners[agent] >= MAX_LISTENERS:
+            raise Refusal(Reason.OVERLOADED, f"this agent has {MAX_LISTENERS} streams of notices open")
+        self._listeners[agent] += 1
+        try:
+            self._look_at = 0  # the client may have seen more than the last look did
+            told = await self._latest()
+            await begin()
+            while not self._is_over():
+                await asyncio.sleep(LOOK_EVERY_S)
+                if told != (told := await self._latest()):
+                    await tell()
+        finally:
+            self._listeners[agent] -= 1
 
-    async def keep_telling() -> None:
-        nonlocal told
-        while True:
-            await asyncio.sleep(LOOK_EVERY_S)
+    async def _latest(self) -> object:
+        """All listeners share one look."""
+        if (now := time.monotonic()) >= self._look_at:
+            self._look_at = now + LOOK_EVERY_S
             with suppress(Refusal):
-                if told != (told := await edition()):
-                    await bus.publish(ToolsListChanged())
-                    await bus.publish(PromptsListChanged())
-                    if older:
-                        await older.send_tool_list_changed()
-                        await older.send_prompt_list_changed()
-
-    server = front.server(noting_the_client)
-    server.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, ListenHandler(bus))
-    options = server.create_initialization_options(NotificationOptions(tools_changed=True, prompts_changed=True))
-    telling = asyncio.create_task(keep_telling())
-    try:
-        await server.run(reading, writing, options)
-    finally:
-        telling.cancel()
+                self._seen = await self._edition()
+        return self._seen

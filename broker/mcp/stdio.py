@@ -1,12 +1,16 @@
 """MCP on standard input and output, for desktop and coding clients: a broker of their own, or a way to a shared one."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from mcp import types
+from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from broker.core import mcp_pins
@@ -20,7 +24,7 @@ from broker.mcp import front
 from broker.mcp.channel import Json
 from broker.mcp.gateway import CALL_ID_KEY, Gateway
 from broker.mcp.http_channel import RequestRefused
-from broker.mcp.notices import serve_with_notices
+from broker.mcp.notices import Notices
 from broker.mcp.upstream import Connection, Upstream, describe, log, plain
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
@@ -35,17 +39,35 @@ _LONGEST_CALL_S = 24 * 3600  # the broker has the real time-outs
 
 class Source(NamedTuple):
     answer: front.Answer
-    edition: Callable[[], Awaitable[object]] | None = None  # differs whenever the lists may have changed
+    notices: Notices
 
 
 async def serve(opening: AbstractAsyncContextManager[Source]) -> None:
     """Until the client closes our input."""
+    following: asyncio.Task[None] | None = None
+
+    async def answer(context: front.Context, params: Json) -> Json:
+        nonlocal following
+        if following is None and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:  # it does not subscribe
+            following = asyncio.create_task(source.notices.follow("", begun, partial(tell, context.session)))
+            await has_begun.wait()  # or a change just after this request could be missed
+        return await source.answer(context, params)
+
+    async def begun() -> None:
+        has_begun.set()
+
+    async def tell(session: ServerSession) -> None:
+        await session.send_tool_list_changed()
+        await session.send_prompt_list_changed()
+
+    has_begun = asyncio.Event()
     async with opening as source, stdio_server() as (reading, writing):
-        if source.edition is None:
-            server = front.server(source.answer)
+        server = front.server(answer, source.notices)
+        try:
             await server.run(reading, writing, server.create_initialization_options())
-        else:
-            await serve_with_notices(source.answer, source.edition, reading, writing)
+        finally:
+            if following:
+                following.cancel()
 
 
 @asynccontextmanager
@@ -64,10 +86,10 @@ async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) 
                 token = read_secret(user_token, Path()) if user_token else ""
             except OutboundError as error:
                 raise Refusal(Reason.INVALID_USER, str(error)) from None
-            return await front.answer_from(gateway, Caller(agent, user_token=token), context.method, params)
+            return await front.answer_from(gateway, Caller(agent, user_token=token), context, params)
 
         async with Gateway.running(service) as gateway:
-            yield Source(answer, lambda: service.decide(mcp_pins.edition))
+            yield Source(answer, Notices(lambda: service.decide(mcp_pins.edition)))
 
 
 @asynccontextmanager
@@ -89,7 +111,8 @@ async def relayed(url: str, credentials: Credentials, user_token: Secret | None)
         )
 
         async def forward(connection: Connection) -> Json:
-            result = plain(await connection.session.send_request(request, _AnyResult))
+            with front.progress_to(context) as report:
+                result = plain(await connection.session.send_request(request, _AnyResult, progress_callback=report))
             return {key: value for key, value in result.items() if key != "_meta"}
 
         try:
@@ -100,8 +123,13 @@ async def relayed(url: str, credentials: Credentials, user_token: Secret | None)
             log.warning("%s: %s", url, describe(error))
             raise Refusal(Reason.UNAVAILABLE, hint=f"The broker did not answer: {describe(error)}.") from None
 
+    async def edition() -> int:
+        with suppress(OutboundError):
+            await broker.connected()  # which subscribes to its notices
+        return broker.changes
+
     try:
-        yield Source(answer)
+        yield Source(answer, Notices(edition))
     finally:
         await broker.close()
 

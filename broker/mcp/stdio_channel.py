@@ -1,6 +1,7 @@
 """A server that the broker runs itself: one JSON message a line, and an environment that holds only what is its own."""
 
 import asyncio
+import codecs
 import contextlib
 import logging
 import os
@@ -11,13 +12,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Self
 
+import msgspec
 from mcp.client.stdio import get_default_environment
 
 from broker.core.mcp import Server
 from broker.core.reasons import Refusal
 from broker.core.redaction import masked
 from broker.errors import InputError
-from broker.mcp.channel import MAX_MESSAGE_BYTES, Channel, Json, Message, cancellation, encode, parse
+from broker.mcp.channel import MAX_MESSAGE_BYTES, Channel, Envelope, Json, Message, cancellation, encode, parse
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
 from broker.sandbox import SandboxUnavailable, isolation_fault
@@ -25,7 +27,7 @@ from broker.sandbox.jail import Jail
 from broker.sandbox.layout import keeping_out
 from broker.text import visible
 
-GRACE_S = 1  # between closing a server's input and killing it
+GRACE_S = 1  # after closing a server's input, and again after asking it to end
 _LOG_TAIL_BYTES = 2000
 
 log = logging.getLogger("broker.mcp")
@@ -64,6 +66,9 @@ class _Child:
             if self._jail.exceeded:
                 log.warning("MCP server %s was stopped at its limit on %s", self._name, self._jail.exceeded)
         else:
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(self.process.pid, signal.SIGTERM)
+                self.process.wait(GRACE_S)
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
@@ -106,9 +111,9 @@ class StdioChannel(Channel):
     async def _read_messages(self, output: asyncio.StreamReader) -> None:
         cause = "the server has stopped"
         try:
-            while line := await output.readline():
+            while line := (await output.readline()).removeprefix(codecs.BOM_UTF8):
                 if line.lstrip().startswith(b"{") and b'"jsonrpc"' in line:  # some servers print banners and logs
-                    await self._take(parse(line))
+                    await self._take(line)
                 await asyncio.sleep(0)  # a flood of lines must not hold the loop
         except ValueError:
             cause = f"the answer is larger than {MAX_MESSAGE_BYTES} bytes"
@@ -120,11 +125,21 @@ class StdioChannel(Channel):
                 if not answer.done():
                     answer.set_result(OutboundError(cause))
 
-    async def _take(self, message: Message) -> None:
-        if message.method is not None:
-            await self._hear(message, {})
-        elif (answer := self._waiting.get(message.id)) and not answer.done():
-            answer.set_result(message)
+    async def _take(self, line: bytes) -> None:
+        """A broken message fails only the request that it answers, if that can be told: others share this server."""
+        said: Message | OutboundError
+        try:
+            envelope: Envelope = (said := parse(line))
+        except OutboundError as error:
+            try:  # half an escaped pair, as from text that was cut short, would stop this parser too
+                envelope, said = msgspec.json.decode(line.replace(b"\\ud", b"\\u0"), type=Envelope), error
+            except (ValueError, RecursionError):
+                raise error from None
+        if envelope.method is None:
+            if (answer := self._waiting.get(envelope.id)) and not answer.done():
+                answer.set_result(said)
+        elif isinstance(said, Message):
+            await self._hear(said, {})
 
     async def _read_log(self, errors: asyncio.StreamReader) -> None:
         while chunk := await errors.read(65536):
@@ -136,8 +151,9 @@ class StdioChannel(Channel):
         try:
             answer: Message | OutboundError = await waiting
         except asyncio.CancelledError:
-            with contextlib.suppress(OutboundError):
-                await self._send(cancellation(request), headers)
+            if request["method"] != "initialize":  # which may not be cancelled
+                with contextlib.suppress(OutboundError):
+                    await self._send(cancellation(request), headers)
             raise
         finally:
             del self._waiting[request["id"]]

@@ -23,6 +23,7 @@ GATEWAY = types.Implementation(name="a2a-trust-broker", version="1")  # of the g
 MAX_PAGES = 100
 MAX_LISTED = 2000
 RECONNECT_AFTER_S = 1.0
+LISTEN_AGAIN_AFTER_S = 5.0
 PROBE_TIMEOUT_S = 3.0
 DISCOVER_TIMEOUT_S = 10.0  # some older servers never answer a method that they do not know
 
@@ -58,11 +59,15 @@ class Connection:
         version = self.session.protocol_version or ""
         wanted = types.SubscriptionFilter(tools_list_changed=True, prompts_list_changed=True)
         request = types.SubscriptionsListenRequest(params=types.SubscriptionsListenRequestParams(notifications=wanted))
-        with contextlib.suppress(OutboundError, MCPError, ValidationError):
-            if version in MODERN_PROTOCOL_VERSIONS:
-                await self.session.send_request(request, types.Result)
-            else:
-                await self.channel.listen(version)
+        while self.channel.is_open:
+            with contextlib.suppress(OutboundError, MCPError, ValidationError):
+                if version in MODERN_PROTOCOL_VERSIONS:
+                    await self.session.send_request(request, types.Result)
+                else:
+                    await self.channel.listen(version)
+            if not self.channel.has_listened:
+                return
+            await asyncio.sleep(LISTEN_AGAIN_AFTER_S)  # proxies and restarts end streams
 
     async def listing(self, kind: str) -> list[Json]:
         """Every page of `tools`, `prompts` or `resources`, as the SDK's models hold it, which is what a client gets."""
@@ -159,7 +164,6 @@ class Upstream:
         return connection.channel.is_open
 
     async def _connect(self) -> Connection:
-        self._note_change()
         server, timeout_s = self.server, self.server.start_timeout_ms / 1000
         settings = server, self._folder, self._note_change
         connection = Connection(HttpChannel(*settings) if server.url else await StdioChannel(*settings).start())
@@ -168,6 +172,7 @@ class Upstream:
         except (OutboundError, MCPError, ValidationError, RuntimeError, TimeoutError) as error:
             await connection.close()
             raise OutboundError(describe(error), sent=False) from None
+        self._note_change()
         return connection
 
     def _note_change(self) -> None:

@@ -40,10 +40,11 @@ TOOLS = {
             {"result": {"type": "object"}},
             outputSchema={"type": "object", "properties": {"n": {"type": "integer"}}},
         ),
+        tool("work", TEXT),
         tool("unlisted"),
     ]
 }
-runs, bus = Counter(), InMemorySubscriptionBus()
+runs, bus, working = Counter(), InMemorySubscriptionBus(), {}
 
 
 def said(value):
@@ -74,9 +75,26 @@ async def run(context, params):
         TOOLS[args["definition"]["name"]] = args["definition"]
         if not args.get("quietly"):
             await bus.publish(ToolsListChanged())
+    if name == "work":
+        await work(context, args["text"])
     if name in ("reply", "count"):
         return args["result"]
     return await misbehave(args["how"], params) if name == "misbehave" else said(args)
+
+
+async def work(context, text):
+    """Goes on until it is cancelled, or asked for again with the same text."""
+    if text in working:
+        working.pop(text).set()
+        return
+    working[text] = done = asyncio.Event()
+    secret = os.environ.get("KEY") or context.request.headers["authorization"].removeprefix("Bearer ")
+    try:
+        await context.session.report_progress(1, 2, f"Using\n{secret}\x1b")
+        await done.wait()
+    except asyncio.CancelledError:
+        runs["cancelled"] += 1
+        raise
 
 
 async def misbehave(how, params):

@@ -1,13 +1,17 @@
 """The official client, the gateway over TLS, and one server each over stdio and HTTP."""
 
+import asyncio
 import json
 import os
+import uuid
+from contextlib import asynccontextmanager
 
 import pytest
 from mcp import MCPError
 
-from tests.mcp_gateway.support import DESK, Gated, data, desk_over_http, error_of, names, policy, refusal
-from tests.support.fleet import cli, echo, merged, refused
+from broker.audit.events import Filter
+from tests.mcp_gateway.support import DESK, Gated, data, desk_over_http, error_of, eventually, names, policy, refusal
+from tests.support.fleet import PATIENCE_SECONDS, cli, echo, merged, refused
 from tests.support.idp import IdentityProvider
 
 SECRETS = {"DESK_KEY": "desk-key-0123", "WEB_TOKEN": "web-token-4567", "OTHER_KEY": "other-key-89"}
@@ -25,6 +29,9 @@ TOOLS = {
     "count": {"mcp": "desk"},
     "web_echo": {"mcp": {"server": "web", "tool": "echo"}},
     "web_inspect": {"mcp": {"server": "web", "tool": "inspect"}},
+    "work": {"mcp": "desk", "tier": "write"},
+    "web_work": {"mcp": {"server": "web", "tool": "work"}, "tier": "write"},
+    "read_work": {"mcp": {"server": "desk", "tool": "work"}, "redact": ["card"]},
     "local": {},
 }
 
@@ -71,8 +78,21 @@ def gated(tmp_path_factory, idp):
             yield gated
 
 
-async def runs(client, tool):
-    return data(await client.call_tool("inspect"))["runs"].get(tool, 0)
+async def runs(client, tool, inspect="inspect"):
+    return data(await client.call_tool(inspect))["runs"].get(tool, 0)
+
+
+@asynccontextmanager
+async def working(client, tool):
+    """Gives a call that is under way at its server, its arguments, and its first progress."""
+    args, heard = {"text": uuid.uuid4().hex}, asyncio.Queue()
+
+    async def hear(progress, total, message):
+        heard.put_nowait((progress, total, message))
+
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        call = asyncio.create_task(client.call_tool(tool, args, progress_callback=hear))
+        yield call, args, await heard.get()
 
 
 @pytest.mark.parametrize(
@@ -224,6 +244,53 @@ async def test_sampling_and_roots_are_refused_and_a_bare_retry_is_followed(gated
         assert data(await client.call_tool("misbehave", {"how": "ask again"})) == "half done"
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize(("tool", "message"), [("work", "Using [redacted]<U+001B>"), ("read_work", None)])
+async def test_progress_is_relayed_and_its_text_only_where_it_can_be_screened(gated, mode, tool, message):
+    async with gated.client(mode) as client, working(client, tool) as (call, args, progress):
+        assert progress == (1, 2, message)
+        await client.call_tool("read_work", args)
+        assert data(await call) == args
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("server", ["", "web_"])
+async def test_a_cancelled_side_effect_is_cancelled_at_its_server_and_has_no_known_outcome(gated, mode, server):
+    user = uuid.uuid4().hex
+    async with gated.client(mode, user=user) as client, working(client, f"{server}work") as (call, args, _):
+        before = await runs(client, "cancelled", f"{server}inspect")
+        call.cancel()
+        await eventually(lambda: runs(client, "cancelled", f"{server}inspect"), lambda now: now == before + 1)
+        assert await error_of(client, f"{server}work", **args) == "outcome_unknown"
+    with gated.operator as operator:
+        assert len(operator.audit.search(Filter(user=user, outcome="cancelled")).events) == 1
+    if server and mode == "auto":
+        assert gated.replayed(user)
+
+
+async def test_a_cancelled_read_may_be_made_again(gated):
+    async with gated.client() as client, working(client, "read_work") as (call, args, _):
+        before = await runs(client, "cancelled")
+        call.cancel()
+        await eventually(lambda: runs(client, "cancelled"), lambda now: now > before)
+        assert data(await client.call_tool("read_work", args)) == args
+
+
+async def test_an_older_clients_call_outlives_its_connection_and_other_clients_cancellations(gated):
+    args = {"text": uuid.uuid4().hex}
+    params = {"name": "work", "arguments": args, "_meta": {"progressToken": 1}}
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    async with gated.http(user="older", Mcp_Session_Id="mine") as http, gated.client(user="older") as client:
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        async with http.stream("POST", gated.url, json=call) as stream:
+            assert stream.headers["content-type"] == "text/event-stream"
+        for other in (gated.http(user="older", Mcp_Session_Id="theirs"), gated.http("helper", Mcp_Session_Id="mine")):
+            async with other:
+                assert (await other.post(gated.url, json=cancel)).status_code == 202
+        await client.call_tool("read_work", args)
+        await eventually(lambda: client.call_tool("work", args), lambda result: not result.is_error)
+
+
 async def test_resources_and_prompts_are_off(gated):
     async with gated.client() as client:
         assert ((await client.list_resources()).resources, (await client.list_prompts()).prompts) == ([], [])
@@ -267,6 +334,30 @@ async def test_requests_that_are_too_large_too_deep_or_in_a_batch_are_turned_awa
         for body, status in ((f"[{call}]", 400), ("[" * 100_000, 400), (call + " " * 2**22, 413)):
             assert (await http.post(gated.url, content=body)).status_code == status
     assert gated.logged_errors() == []
+
+
+@pytest.mark.parametrize(
+    ("headers", "changes", "status", "code"),
+    [
+        ({"Mcp_Name": "inspect"}, {}, 400, -32020),
+        ({"Mcp_Method": ""}, {}, 400, -32020),
+        ({"Mcp_Protocol_Version": "2025-99-99"}, {}, 400, -32020),
+        ({"Mcp_Method": "tools/bless"}, {"method": "tools/bless"}, 404, -32601),
+        ({}, {"params": {"name": "echo"}}, 400, -32602),
+        ({}, {"id": None}, 400, -32600),
+        ({}, {"jsonrpc": "1.0"}, 400, -32600),
+        ({"Accept": "text/html"}, {}, 406, -32600),
+        ({"Content_Type": "text/plain"}, {}, 415, -32600),
+        ({"Accept": "application/json"}, {}, 200, None),
+    ],
+)
+async def test_a_request_gets_the_status_and_code_that_the_transport_prescribes(gated, headers, changes, status, code):
+    meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo", "_meta": meta}}
+    right = {"Mcp_Protocol_Version": "2026-07-28", "Mcp_Method": "tools/call", "Mcp_Name": "echo"}
+    async with gated.http(**right | headers) as http:
+        answer = await http.post(gated.url, json=body | changes)
+    assert (answer.status_code, answer.json().get("error", {}).get("code")) == (status, code)
 
 
 async def test_an_older_client_is_judged_by_its_body_and_not_its_headers(gated):

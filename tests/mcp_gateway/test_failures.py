@@ -63,6 +63,8 @@ async def test_a_server_that_cannot_start_trips_its_breaker_which_closes_by_itse
 async def test_the_broker_ends_its_servers_when_it_stops(gated):
     async with gated.client() as client:
         server = await pid(client)
-    assert gated.stop() == 0
+        async with client.listen(tools_list_changed=True) as changes:
+            assert await asyncio.to_thread(gated.stop) == 0
+            assert [change async for change in changes] == []  # it was ended, and not dropped
     assert not is_running(server)
     assert "Traceback" not in gated.log.read_text()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from contextlib import asynccontextmanager
 
 import pytest
@@ -14,6 +15,7 @@ from broker.core.mcp_resources import check_address
 from broker.core.reasons import Refusal
 from broker.mcp import front
 from broker.mcp.gateway import Gateway
+from broker.mcp.notices import Notices
 from broker.service.runtime import Service
 from broker.service.standing import Caller
 from broker.workspace import Workspace
@@ -46,6 +48,10 @@ class Scripted:
             return web.Response(status=404)
         elif method == "tools/call":
             self.calls.append(args := params["arguments"])
+            if "then" in args and "requestState" in params:
+                return web.Response(status=args["then"])
+            if "lock" in args:
+                del os.environ["TOKEN"]
             if "status" in args:
                 return web.Response(status=args["status"])
             if "raw" in args:
@@ -75,6 +81,7 @@ async def server():
 def connect(server, tmp_path, monkeypatch):
     """Approves whatever the server offers at that moment."""
     monkeypatch.setenv("TOKEN", TOKEN)
+    monkeypatch.setattr("broker.mcp.invoking.ROUND_PAUSE_S", 0)
 
     @asynccontextmanager
     async def connect(mode="auto", **more_tools):
@@ -94,13 +101,13 @@ def connect(server, tmp_path, monkeypatch):
                 pins.approve(ledger, "tool", pin.name, pin.seen_hash, "olga")
 
         async def answer(context, params):
-            return await front.answer_from(gateway, caller, context.method, params)
+            return await front.answer_from(gateway, caller, context, params)
 
         async with Service.running(workspace, workspace.policy_path) as service, Gateway.running(service) as gateway:
             assert await gateway.catalog.server("a").refresh() is None
             await service.decide(approve)
             server.gateway, server.caller = gateway, caller
-            async with Client(front.server(answer), mode=mode) as client:
+            async with Client(front.server(answer, Notices(lambda: asyncio.sleep(0))), mode=mode) as client:
                 yield client
 
     return connect
@@ -147,7 +154,9 @@ async def test_the_server_gets_just_the_values_that_were_checked(server, connect
     assert server.calls == [args]
 
 
-async def test_a_caller_cannot_trip_the_breaker_with_requests_that_the_server_turns_away(connect):
+@pytest.mark.parametrize("session", [None, "kept"])
+async def test_a_caller_cannot_trip_the_breaker_with_requests_that_the_server_turns_away(server, connect, session):
+    server.session = session
     async with connect() as client:
         for status in (400, 413, 422, 431):
             assert await error_of(client, "act", status=status) == "invalid_arguments"
@@ -170,6 +179,7 @@ def nested(depth):
         ({"result": {"resultType": "task", "taskId": "1"}}, "invalid_result"),
         ({"result": {"resultType": "input_required"}}, "invalid_result"),
         ({"result": {"resultType": "input_required", "requestState": "again"}}, "input_required"),
+        ({"result": {"resultType": "input_required", "requestState": "half done"}, "then": 429}, "peer_failed"),
     ],
 )
 async def test_a_broken_answer_is_a_clear_error_and_the_effect_is_not_repeated(server, connect, args, error):
@@ -178,6 +188,12 @@ async def test_a_broken_answer_is_a_clear_error_and_the_effect_is_not_repeated(s
         made = len(server.calls)
         assert await error_of(client, "act", **args) in ("outcome_unknown", "invalid_result")
     assert len(server.calls) == made
+
+
+async def test_a_credential_that_is_lost_during_a_call_does_not_undo_its_outcome(connect, monkeypatch):
+    monkeypatch.setattr("broker.outbound.credentials.REREAD_AFTER_S", 0)
+    async with connect() as client:
+        assert (await client.call_tool("act", {"lock": 1})).content[0].text == "done"
 
 
 async def test_the_same_side_effect_asked_for_many_times_at_once_runs_once(server, connect):

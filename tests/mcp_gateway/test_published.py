@@ -5,18 +5,32 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 import yaml
 from mcp import Client, MCPError, StdioServerParameters, types
 
+from broker.audit.events import Filter
 from broker.cli.session import session
 from broker.mcp.visits import look
 from broker.v1 import mcp_pb2 as pb
 from broker.workspace import Workspace
 from tests.docs import test_manual as manual
-from tests.mcp_gateway.support import PUBLISHED, ROOT, Gated, data, error_of, names, policy, published, refusal
+from tests.mcp_gateway.support import (
+    PUBLISHED,
+    ROOT,
+    Gated,
+    data,
+    error_of,
+    eventually,
+    names,
+    policy,
+    published,
+    refusal,
+)
 from tests.sandbox.needs import need_sandbox
 from tests.support.fleet import PATIENCE_SECONDS, cli, write_policy
 
@@ -31,18 +45,24 @@ async def test_tools_prompts_and_resources_of_a_shared_broker(tmp_path):
         "get-sum": {"mcp": "everything", "args": {"a": {"min": 0, "max": 10}}},
         "get-structured-content": {"mcp": "everything"},
         "get-tiny-image": {"mcp": "everything"},
+        "long": {"mcp": {"server": "everything", "tool": "trigger-long-running-operation"}, "tier": "write"},
         "weather": {"mcp": {"server": "everything", "prompt": "args-prompt"}},
         "documents": {
             "mcp": {"server": "everything", "resources": True},
             "args": {"uri": {"pattern": r".*/features\.md"}},
         },
     }
+    heard = defaultdict(asyncio.Event)
+
+    async def hear(message=None, *_, **__):
+        heard[getattr(message, "method", "progress")].set()
+
     with Gated(tmp_path, policy({"everything": {"command": published("everything")}}, tools)) as gated:
         gated.approve("everything")
         (tmp_path / "user").write_text(gated.user("alice", ["staff"]))
         signed_in = ("--credentials", gated.workspace.enroll("assistant"), "--user-token-file", tmp_path / "user")
-        async with over_stdio("--url", gated.url, *signed_in, mode="legacy") as client:
-            assert await names(client) == {"get-sum", "get-structured-content", "get-tiny-image"}
+        async with over_stdio("--url", gated.url, *signed_in, mode="legacy", message_handler=hear) as client:
+            assert await names(client) == {"get-sum", "get-structured-content", "get-tiny-image", "long"}
             assert "is 5" in (await client.call_tool("get-sum", {"a": 2, "b": 3})).content[0].text
             assert await error_of(client, "get-sum", a=11, b=3) == "argument_not_allowed"
             assert await error_of(client, "get-env") == "tool_not_allowed"
@@ -58,6 +78,19 @@ async def test_tools_prompts_and_resources_of_a_shared_broker(tmp_path):
             assert "Features" in (await client.read_resource(resource.uri)).contents[0].text
             with pytest.raises(MCPError, match="tool_not_allowed"):
                 await client.read_resource(resource.uri.replace("features", "architecture"))
+
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                call = asyncio.create_task(client.call_tool("long", {"duration": 100, "steps": 2000}, None, hear))
+                await heard["progress"].wait()
+                call.cancel()
+                with gated.operator as operator:
+                    cancelled = partial(asyncio.to_thread, operator.audit.search, Filter(outcome="cancelled"))
+                    await eventually(cancelled, lambda found: found.events)
+                    heard.clear()
+                    operator.rpc(
+                        "Mcp.RevokeDefinitions", pb.DefinitionsRequest(server="everything", tools={"long": ""})
+                    )
+                await heard["notifications/tools/list_changed"].wait()
         assert gated.replayed("alice")["resources_listed"] == 1
 
 
