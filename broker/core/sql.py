@@ -45,7 +45,7 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         caps = {
             name: getattr(self, name) for name in ("dialect", "functions", "max_rows", "max_offset", "row_security")
         }
-        return SqlGuard(**self._part(columns), **caps)
+        return SqlGuard(**self._part(columns), **caps, in_table_order=False)  # a stored policy has its keys sorted
 
     def _part(self, columns: Columns | None) -> dict[str, Any]:
         """The settings for only these columns; None is all."""

@@ -104,10 +104,13 @@ class Catalog:
         for key, name in table.columns.items():
             if key in wanted:
                 column = dialect.quote(name)
+                # To BigQuery the table's own name is its whole row, hidden columns included.
+                is_row = dialect.name == "bigquery" and key == dialect.key(table.path[-1])
+                value = f"{dialect.quote(table.path[-1])}.{column}" if is_row else column
                 if key in table.masked:
                     items.append(f"'{MASK}' AS {column}")
                 else:
-                    items.append(f"CASE WHEN {mine} THEN {column} END AS {column}" if blinded else column)
+                    items.append(f"CASE WHEN {mine} THEN {value} END AS {column}" if blinded else value)
         rows = f" WHERE {mine}{dialect.fence if fenced else ''}" if mine else ""
         listed = ", ".join(items) or f"1 AS {dialect.quote('_row')}"
         return f"({prefix}SELECT {listed} FROM {self.qualified(table)}{rows})"

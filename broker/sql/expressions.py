@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from broker.sql.catalog import Catalog
 from broker.sql.outline import Outline
-from broker.sql.scopes import Relation, Scope, Source
+from broker.sql.scopes import Columns, Relation, Scope, Source, Unplaced
 from broker.sql.tokens import Rejected
 from broker.sql.vocabulary import AGGREGATES, UNITS, words
 
@@ -41,6 +41,11 @@ class ExpressionChecker(ABC):
         """Note a fault and go on, so that the model can fix several in one retry."""
         self.reasons[reason] = None
 
+    def by_position(self, columns: Columns) -> None:
+        """The query relies on where these columns stand."""
+        if any(isinstance(name, Unplaced) for name in columns):
+            self.refuse("the order of the columns of * is not known; name them")
+
     def name(self, node: exp.Expr) -> str:
         """The key of an identifier, which will be emitted in quotes."""
         if not isinstance(node, exp.Identifier | exp.Literal) or "start" not in node.meta:
@@ -66,7 +71,8 @@ class ExpressionChecker(ABC):
             elif isinstance(node, exp.Anonymous):
                 self.call(node, scope)
             elif isinstance(node, exp.Query | exp.Values):
-                self.query(node, scope)
+                columns = self.query(node, scope).columns
+                self.by_position([] if isinstance(node.parent, exp.Exists) else columns)
             elif isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Window):
                 self.name(node)
             elif isinstance(node, exp.Dot) and self.dialect.name in ("bigquery", "snowflake"):

@@ -43,6 +43,7 @@ class SqlGuard:
     `schema` lists all that is visible. `functions` adds to the allowed functions. `masked_columns`, such as
     "sales.customers.email", read as '***'. Set `row_security` only if the database itself keeps tenants apart: the
     tenant filter is then left open to the planner, which can use indexes for the query's own conditions.
+    Clear `in_table_order` if `schema` lists columns in another order than their tables do.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class SqlGuard:
         functions: Iterable[str] = (),
         masked_columns: Iterable[str] = (),
         row_security: bool = False,
+        in_table_order: bool = True,
     ) -> None:
         if type(max_rows) is not int or type(max_offset) is not int or max_rows < 1 or max_offset < 0:
             raise InputError("max_rows must be a whole number from 1, and max_offset one from 0")
@@ -69,7 +71,7 @@ class SqlGuard:
         self.catalog = Catalog(schema, self.dialect, default_schema, tenant_columns, masked_columns)
         self.functions = self.dialect.functions | {name.upper() for name in added}
         self.max_rows, self.max_offset = max_rows, max_offset
-        self._fenced = not row_security
+        self._fenced, self._in_table_order = not row_security, in_table_order
         self._decisions: dict[tuple[str, Tenant], _Decision] = {}
         self._cached_characters = 0
 
@@ -105,7 +107,7 @@ class SqlGuard:
         dialect = self.dialect
         tokens = one_query(tokenize(sql, dialect), dialect)
         outline = Outline(dialect, self.functions, tokens)
-        checker = QueryChecker(outline, self.catalog, self.max_offset)
+        checker = QueryChecker(outline, self.catalog, self.max_offset, self._in_table_order)
         if checker.query(outline.parse(), Scope()).starred:
             checker.refuse(STAR_REASON)
         if checker.reasons:

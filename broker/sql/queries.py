@@ -1,6 +1,6 @@
 """Checks the structure of a query, and finds every table that it reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from sqlglot import exp
@@ -26,8 +26,8 @@ _KEY_LISTS = (
 
 
 class QueryChecker(SourceChecker):
-    def __init__(self, outline: Outline, catalog: Catalog, max_offset: int) -> None:
-        super().__init__(outline, catalog)
+    def __init__(self, outline: Outline, catalog: Catalog, max_offset: int, in_table_order: bool) -> None:
+        super().__init__(outline, catalog, in_table_order)
         self.cte_names: set[str] = set()
         self._max_offset = max_offset
 
@@ -50,7 +50,15 @@ class QueryChecker(SourceChecker):
         else:
             raise Rejected("syntax error in a subquery")
         self._limits(node, relation.scope or outer)
+        if relation.starred:
+            self._ordinals(node, relation.columns)
         return relation
+
+    def _ordinals(self, node: exp.Expr, columns: Columns) -> None:
+        for part in ("order", "group", "distinct"):
+            for key in _items(node.args.get(part)):
+                if isinstance(key, exp.Literal) and key.is_int:
+                    self.by_position(columns[int(key.this) - 1 : int(key.this)])
 
     def _limits(self, node: exp.Expr, scope: Scope) -> None:
         if limit := node.args.get("limit"):
@@ -106,6 +114,10 @@ class QueryChecker(SourceChecker):
         if started:
             started(first)
         relations = [first, *(self.query(branch, outer) for branch in reversed(branches))]
+        for other in relations[1:]:
+            for pair in zip(first.columns, other.columns, strict=False):
+                if pair[0] != pair[1]:
+                    self.by_position([*pair])
         if order := node.args.get("order"):
             names = {name for relation in relations for name in relation.columns}
             if self.dialect.name == "sqlite":  # which also takes an expression as it stands in any branch
@@ -162,12 +174,8 @@ class QueryChecker(SourceChecker):
 
     def _keys(self, clause: exp.Expr, scope: Scope, outputs: set[str | None]) -> None:
         """ORDER BY, GROUP BY or DISTINCT ON, whose items may be names of the output."""
-        pending = [clause]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, _KEY_LISTS):
-                pending.extend(node.iter_expressions())
-            elif not (_is_bare_name(node) and self.name(node.this) in outputs):
+        for node in _items(clause):
+            if not (_is_bare_name(node) and self.name(node.this) in outputs):
                 self.expression(node, scope)
 
     def _note_dependents(
@@ -232,6 +240,17 @@ class QueryChecker(SourceChecker):
             if source.use:
                 source.use.whole = True
                 scope.reads += [(source, name) for name in source.use.table.columns]
+
+
+def _items(clause: exp.Expr | None) -> Iterator[exp.Expr]:
+    """Of ORDER BY, GROUP BY or DISTINCT ON, the last first."""
+    pending = [clause] if clause else []
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _KEY_LISTS):
+            pending.extend(node.iter_expressions())
+        else:
+            yield node
 
 
 def _is_bare_name(node: exp.Expr) -> bool:

@@ -12,9 +12,10 @@ from broker.sql.dialects import Dialect
 from broker.sql.function_rows import names_only_columns
 from broker.sql.outline import TYPE_WORDS
 from broker.sql.tokens import MAX_TOKENS, Rejected, tokenize
-from broker.sql.vocabulary import UNITS
+from broker.sql.vocabulary import UNITS, words
 
 _UNSAFE = "the query uses syntax that cannot be checked; write it more plainly"
+_BEFORE_QUERY = words("( union intersect except all distinct")  # after a table, PostgreSQL takes VALUES for an alias
 
 
 def recheck(
@@ -52,7 +53,7 @@ def recheck(
             clause = "FROM" if table_due else ""
         elif word in (")", "]"):
             clause, table_due = brackets.pop()[1], False
-        elif word in ("SELECT", "VALUES") or (word == "WITH" and table_due):
+        elif word == "SELECT" or (word == "WITH" and table_due) or (word == "VALUES" and before in _BEFORE_QUERY):
             clause, table_due = "SELECT", False
         elif table_due:
             if word in ("LATERAL", "TABLE") and after in ("(", *dialect.table_functions, *functions):

@@ -13,6 +13,10 @@ Columns = list[str | None]
 """In order; None for one that has no name."""
 
 
+class Unplaced(str):
+    """The name of a column that came through `*` from a table whose order of columns is not known."""
+
+
 @dataclass(eq=False)
 class Relation:
     """The columns of a table or of a query's result."""

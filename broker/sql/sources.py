@@ -6,7 +6,7 @@ from broker.sql.catalog import Catalog
 from broker.sql.expressions import ExpressionChecker
 from broker.sql.outline import Outline
 from broker.sql.parts import check_parts
-from broker.sql.scopes import Columns, FunctionUse, Relation, Scope, Source, TableUse
+from broker.sql.scopes import Columns, FunctionUse, Relation, Scope, Source, TableUse, Unplaced
 from broker.sql.tokens import Rejected
 
 MAX_SOURCES = 200
@@ -14,8 +14,9 @@ MAX_COLUMNS = 2_000
 
 
 class SourceChecker(ExpressionChecker):
-    def __init__(self, outline: Outline, catalog: Catalog) -> None:
+    def __init__(self, outline: Outline, catalog: Catalog, in_table_order: bool) -> None:
         super().__init__(outline, catalog)
+        self._in_table_order = in_table_order
         self.uses: list[TableUse] = []
         self.function_uses: list[FunctionUse] = []
         self._sources_met = 0
@@ -131,7 +132,9 @@ class SourceChecker(ExpressionChecker):
         self.erase(first, last)
         quoted = (self.outline.token(alias.this) if alias else token).out or ""
         self.uses.append(use := TableUse(table, last, quoted, has_alias=bool(name)))
-        return Source(name or keys[-1], Relation(list(table.columns), starred=True), use)
+        is_placed = self._in_table_order or len(table.columns) < 2
+        columns: Columns = [*(table.columns if is_placed else map(Unplaced, table.columns))]
+        return Source(name or keys[-1], Relation(columns, starred=True), use)
 
     def _function(self, node: exp.Expr, name: str | None, scope: Scope) -> Source:
         function = self.call(node.this, scope)
@@ -187,6 +190,7 @@ class SourceChecker(ExpressionChecker):
         if alias is None or not (listed := alias.args.get("columns")):
             return relation
         names: Columns = [self.name(column) for column in listed]
+        self.by_position(relation.columns[: len(names)])
         rest = relation.columns[len(names) :]
         return Relation(names + rest, relation.starred and bool(rest), relation.open)
 

@@ -7,16 +7,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
 from broker.errors import InputError
 from broker.sql import sqlite_process
+from broker.sql.catalog import Catalog
 from broker.sql.dialects import SQLITE
 from broker.sql.guard import SqlGuard
 from broker.sql.results import QueryFailed, ResultFilter, Rows
 from broker.sql.sqlite_process import TIMED_OUT, TOO_LONG, UNAVAILABLE
+from broker.sql.tokens import Rejected, tokenize
 
 Files = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]]
 """One file, whose schema is `main`, or {schema: file}."""
@@ -38,6 +40,35 @@ def _by_schema(files: Files) -> Mapping[str, str | os.PathLike[str]]:
 
 def _uris(files: Files) -> dict[str, str]:
     return {schema: f"{Path(file).resolve().as_uri()}?mode=ro" for schema, file in _by_schema(files).items()}
+
+
+def _views_behind(connection: sqlite3.Connection, catalog: Catalog) -> set[str]:
+    """The views among the catalog's tables, and the views and CTEs that those are built on."""
+    views = set()
+
+    def note(action: int, *names: str | None) -> int:
+        if within := names[-1]:
+            views.add(SQLITE.key(within))
+        return sqlite3.SQLITE_OK
+
+    connection.set_authorizer(note)
+    for table in catalog.tables.values():
+        with suppress(sqlite3.Error):  # a query that reads this table will say what is wrong with it
+            connection.execute(f"EXPLAIN SELECT * FROM {catalog.qualified(table)}").close()
+    return views
+
+
+def _possible_ctes(query: str) -> set[str]:
+    try:
+        tokens = tokenize(query, SQLITE, limit=len(query))
+    except Rejected as rejected:
+        raise QueryFailed(*rejected.args) from None
+    spelling = [token.word for token in tokens] + ["", ""]
+    return {
+        SQLITE.key(token.name(SQLITE))
+        for token, after, next_after in zip(tokens, spelling[1:], spelling[2:], strict=False)
+        if after == "(" or (after == "AS" and next_after in ("(", "NOT", "MATERIALIZED"))
+    }
 
 
 class SqliteExecutor:
@@ -64,14 +95,15 @@ class SqliteExecutor:
             for path, table in guard.catalog.tables.items()
         }
         with closing(connect(files)) as connection:
-            found = connection.execute("SELECT schema, name FROM pragma_table_list WHERE type = 'view'")
-            views = {tuple(map(SQLITE.key, view)) for view in found} & readable.keys()
-        self._grants = readable, views, guard.functions | _OPERATORS
+            self._views = _views_behind(connection, guard.catalog)
+        self._grants = readable, guard.functions | _OPERATORS
 
     def run(self, query: str) -> Rows:
         """Run the `sql` of an allowing verdict. Raises QueryFailed."""
         caps = self._max_steps, self._results.max_rows, self._results.max_bytes
-        job = marshal.dumps((self._timeout_seconds, query, _uris(self._files), self._grants, *caps))
+        # SQLite reports a CTE as it does a view, so one that took a view's name would have its rights.
+        views = self._views and self._views - _possible_ctes(query)
+        job = marshal.dumps((self._timeout_seconds, query, _uris(self._files), (*self._grants, views), *caps))
         command = [sys.executable, "-I", "-S", sqlite_process.__file__]
         try:
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

@@ -41,23 +41,25 @@ def connect(uris: dict[str, str]) -> sqlite3.Connection:
 class Authorizer:
     """Stands in for grants, since SQLite has no roles."""
 
-    def __init__(self, readable: dict[Path, set[str]], views: set[Path], functions: frozenset[str]) -> None:
-        self._readable, self._views, self._functions = readable, views, functions
+    def __init__(self, readable: dict[Path, set[str]], functions: frozenset[str], views: set[str]) -> None:
+        """`views` may read and call what they like."""
+        self._readable, self._functions, self._views = readable, functions, views
         self._behind_views: set[str] = set()
 
     def __call__(self, action: int, *names: str | None) -> int:
-        if action == sqlite3.SQLITE_READ:
-            allowed = self._may_read(*((name or "").encode().lower().decode() for name in names))  # folds only ASCII
+        table, name, schema, within = ((each or "").encode().lower().decode() for each in names)  # folds only ASCII
+        if within in self._views:
+            self._behind_views.add(table)
+            allowed = True
+        elif action == sqlite3.SQLITE_READ:
+            allowed = self._may_read(schema, table, name)
         elif action == sqlite3.SQLITE_FUNCTION:
-            allowed = (names[1] or "").upper() in self._functions
+            allowed = name.upper() in self._functions
         else:
             allowed = action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE)
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
-    def _may_read(self, table: str, column: str, schema: str, within: str) -> bool:
-        if (schema, within) in self._views:  # an allowed view reads what it likes
-            self._behind_views.add(table)
-            return True
+    def _may_read(self, schema: str, table: str, column: str) -> bool:
         if table in TABLE_FUNCTIONS:
             return True
         if not column:  # its rows are only counted

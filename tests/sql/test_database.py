@@ -241,7 +241,11 @@ def test_a_superuser_is_refused(database):
 
 def test_sqlite_views_and_table_functions(tmp_path):
     with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
-        connection.executescript("CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 2); CREATE VIEW v AS SELECT a FROM t")
+        connection.executescript("""
+            CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 2);
+            CREATE VIEW base AS WITH c AS (SELECT a, b FROM t) SELECT a, b FROM c WHERE length(zeroblob(b));
+            CREATE VIEW v AS SELECT a FROM base
+        """)
     guard = SqlGuard({"main": {"v": {"a": "INT"}}}, "sqlite")
     run = SqliteExecutor(tmp_path / "a.db", guard).run
     for sql in (
@@ -250,8 +254,14 @@ def test_sqlite_views_and_table_functions(tmp_path):
         "SELECT value FROM json_each('[1]')",
     ):
         assert run(guard.check(sql).sql).rows == [[1]]
-    with pytest.raises(QueryFailed):
-        run("SELECT b FROM t")
+    posing = ["v AS", "V (b) AS", "'base' AS NOT MATERIALIZED", "[c] /**/ AS MATERIALIZED", "\ufeffv AS"]
+    for sql in (
+        "SELECT b FROM t",
+        "SELECT b FROM base",
+        *(f"WITH {head} (SELECT b FROM t) SELECT b FROM {head.split()[0]}" for head in posing),
+    ):
+        with pytest.raises(QueryFailed, match=r"not allowed|syntax error at"):
+            run(sql)
 
 
 def test_the_script_leaves_other_roles_as_they_were_and_takes_over_none():

@@ -1,5 +1,6 @@
 """Ways around the guard that the labelled cases do not try, and its options."""
 
+import hashlib
 import sqlite3
 import subprocess
 import sys
@@ -7,14 +8,16 @@ from contextlib import closing
 
 import psycopg
 import pytest
+import sqlglot
 
+from broker.core.sql import SqlSettings
 from broker.errors import InputError
 from broker.sql import SqlGuard
 from broker.sql.dialects import DIALECTS as BY_NAME
 from broker.sql.recheck import recheck
 from broker.sql.tokens import Rejected
 from tests.support.postgres import new_database
-from tests.support.sales import DIALECTS, ROLE, TENANT, analyst_guard, outcome
+from tests.support.sales import CASES, DIALECTS, ROLE, TENANT, analyst_guard, outcome
 
 GUARDS = {dialect: analyst_guard(dialect) for dialect in DIALECTS}
 SETTING = "unnest(ARRAY['server_version']) t"
@@ -189,6 +192,7 @@ def test_a_name_never_reaches_the_engine_as_a_keyword(word, worlds):
         'SELECT 1 FROM (SELECT 1) "a" JOIN (SELECT 1) "b" ON TRUE, "employees"',
         'SELECT 1 FROM ((SELECT 1) "a" JOIN ("employees" CROSS JOIN "_cte1") ON TRUE)',
         'SELECT 1 FROM (SELECT 1) WINDOW, "employees"',
+        'SELECT 1 FROM (SELECT 1) VALUES ("a"), "employees"',
         'SELECT 1 FROM "_cte1"."employees"',
         'SELECT (SELECT DISTINCT FROM "employees")',
         'SELECT 1 IN "employees"',
@@ -295,6 +299,48 @@ def test_names_keep_their_case_in_postgres_and_may_have_a_project_in_bigquery():
     guard = SqlGuard({"my-project-7.sales": {"orders": {"a": "DATE"}}}, "bigquery")
     for table in ("my-project-7.sales.orders", "`my-project-7.sales.orders`", "sales.orders"):
         assert "`my-project-7`.`sales`.`orders`" in guard.check(f"SELECT EXTRACT(DAY FROM a-1) FROM {table}").sql
+
+
+@pytest.mark.parametrize("tenant_columns", [{}, {"Address": "tenant_id"}])
+def test_bigquery_is_never_given_a_tables_name_where_it_would_mean_the_whole_row(tenant_columns):
+    guard = SqlGuard({"crm": {"Address": {"address": "STRING"}}}, "bigquery", tenant_columns=tenant_columns)
+    tree = sqlglot.parse_one(guard.check("SELECT a.address FROM Address a", TENANT).sql, "bigquery")
+    assert {column.table for column in tree.args["from_"].find_all(sqlglot.exp.Column)} == {"Address"}
+
+
+@pytest.mark.parametrize(
+    ("sql", "counts_columns"),
+    [
+        ("WITH t (a, b) AS (SELECT * FROM regions) SELECT a FROM t", True),
+        ("SELECT a FROM (SELECT u.* FROM (SELECT * FROM regions) u) t (a)", True),
+        ("SELECT region FROM (SELECT * FROM regions UNION ALL SELECT 'west', 'Eve') t", True),
+        ("SELECT a FROM (SELECT 'west' a, 'Eve' b UNION ALL (SELECT * FROM regions)) t", True),
+        ("SELECT region FROM (SELECT * FROM regions ORDER BY 1 LIMIT 1) t", True),
+        ("SELECT region FROM (SELECT DISTINCT ON (1) * FROM regions) t", True),
+        ("SELECT ('east', 'Ann Lee') IN (SELECT * FROM regions)", True),
+        ("SELECT region FROM (SELECT * FROM regions UNION ALL SELECT * FROM regions) t", False),
+        ("SELECT a, manager FROM (SELECT length(region), * FROM regions ORDER BY 1 LIMIT 1) t (a)", False),
+        ("SELECT a FROM (SELECT region, manager FROM (SELECT * FROM regions) u) t (a, b) ORDER BY 1", False),
+        ("SELECT EXISTS (SELECT * FROM regions), EXISTS ((SELECT * FROM regions))", False),
+        (
+            "WITH RECURSIVE t AS (SELECT *, 0 n FROM regions UNION SELECT r.*, 1 FROM regions r, t) SELECT n FROM t",
+            False,
+        ),
+    ],
+)
+def test_a_policy_keeps_no_order_of_columns_so_no_query_may_rely_on_it(sql, counts_columns):
+    settings = SqlSettings(dialect="postgres", schema=ROLE["schema"])
+    assert GUARDS["postgres"].check(sql).allowed
+    assert (
+        settings.guard().check(sql).reasons
+        == ["the order of the columns of * is not known; name them"][:counts_columns]
+    )
+
+
+def test_queries_are_rewritten_as_in_stored_evidence():
+    """A verifier rewrites each query again and compares, so a change of spelling would fail honest evidence."""
+    texts = [GUARDS[case["dialect"]].check(case["sql"], TENANT).sql for case in CASES if case["expect"] == "allow"]
+    assert hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16] == "9495c39aff702624"
 
 
 def test_a_snowflake_path_keeps_its_case():
