@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from broker.extras import needing
+from broker.adapters.releases import ADK
 
-with needing("adk", "genai_prices"):
+with ADK.importing():
+    from google.adk.a2a.agent._remote_a2a_agent import RemoteA2aAgent
     from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
     from google.adk.agents.callback_context import CallbackContext
     from google.adk.agents.invocation_context import InvocationContext
@@ -27,12 +28,33 @@ with needing("adk", "genai_prices"):
     from google.adk.tools.set_model_response_tool import SetModelResponseTool
     from google.adk.tools.tool_context import ToolContext
     from google.adk.tools.transfer_to_agent_tool import transfer_to_agent
-    from google.adk.workflow import BaseNode, _llm_agent_wrapper
+    from google.adk.workflow import BaseNode, Workflow, _llm_agent_wrapper
     from google.adk.workflow._errors import NodeInterruptedError
+    from google.adk.workflow._graph import Graph
+    from google.adk.workflow._tool_node import _ToolNode
     from google.genai import types
 
-from broker.adapters import adk_remote
-from broker.adapters.adk_transcript import Transcript, saved_in_session
+    ADK.require(
+        {
+            BaseAgent: "_create_agent_state_event sub_agents",
+            BasePlugin: "after_agent_callback after_model_callback before_agent_callback before_model_callback "
+            "before_run_callback before_tool_callback on_event_callback",
+            BaseTool: "_get_declaration run_async",
+            FunctionTool: "func",
+            Graph: "nodes",
+            InvocationContext: "_enqueue_event _get_events",
+            LlmAgent: "mode",
+            RemoteA2aAgent: "_agent_card_source _context_builder _genai_part_converter _get_transfer_description "
+            "_run_async_impl",
+            Runner: "_new_invocation_context",
+            Workflow: "graph",
+            _ToolNode: "tool",
+            _llm_agent_wrapper: "_dispatch_task_fc",
+        }
+    )
+    from broker.adapters import adk_remote
+    from broker.adapters.adk_transcript import Transcript, saved_in_session
+
 from broker.adapters.lines import current_line, line_if_any
 from broker.adapters.outlines import Outline, Schema, members, ungated_in
 from broker.adapters.seats import Seat, ToolCall, active_seat, require_gated, seat_of, settle
@@ -42,7 +64,8 @@ from broker.gate.errors import ApprovalRequired, Denied
 
 RunTool = Callable[..., Awaitable[Any]]
 
-_RUN_ELSEWHERE = ("ManagedAgent", "LangGraphAgent", "AntigravityAgent")  # by name: each needs packages of its own
+# ADK's other kinds, such as ManagedAgent, run their model and its tools elsewhere. A new kind is taken to as well.
+_KNOWN_KINDS = (BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent, RemoteA2aAgent)
 _announced: ContextVar[ToolContext | None] = ContextVar("broker_adk_call", default=None)
 
 
@@ -219,7 +242,7 @@ def outline(agent: BaseNode) -> Outline:
             found.children.append(node)
         elif hasattr(node, "tool"):
             found.ungated.append(node.name)
-    if any(kind.__name__ in _RUN_ELSEWHERE for kind in type(agent).__mro__):
+    if any(map(_runs_elsewhere, type(agent).__mro__)):
         found.ungated.append("model")
     found.remote = adk_remote.card_of(agent)
     if not isinstance(agent, LlmAgent):
@@ -242,6 +265,10 @@ def outline(agent: BaseNode) -> Outline:
             if isinstance(node := getattr(tool, "node", tool), BaseAgent) or hasattr(node, "graph"):
                 found.children.append(node)
     return found
+
+
+def _runs_elsewhere(kind: type) -> bool:
+    return kind.__module__.startswith("google.adk.") and issubclass(kind, BaseAgent) and kind not in _KNOWN_KINDS
 
 
 def _watch_runners() -> None:

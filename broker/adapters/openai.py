@@ -4,14 +4,15 @@ import copy
 import dataclasses
 import inspect
 import json
+import re
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from broker.extras import needing
+from broker.adapters.releases import OPENAI
 
-with needing("openai", "genai_prices"):
+with OPENAI.importing():
     from agents import (
         Agent,
         AgentHooks,
@@ -19,6 +20,7 @@ with needing("openai", "genai_prices"):
         Handoff,
         ModelBehaviorError,
         ModelResponse,
+        RunConfig,
         RunContextWrapper,
         Tool,
         ToolErrorFormatterArgs,
@@ -32,6 +34,20 @@ with needing("openai", "genai_prices"):
     from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
     from agents.util._approvals import evaluate_function_tool_approval
+
+    OPENAI.require(
+        {
+            Agent: "get_all_tools handoffs hooks mcp_servers model model_settings prompt tools",
+            AgentHooks: "on_end on_handoff on_llm_end on_llm_start on_start on_tool_end on_tool_start",
+            AgentRunner: "run run_streamed run_sync",
+            FunctionTool: "_agent_instance needs_approval on_invoke_tool params_json_schema qualified_name",
+            Handoff: "_agent_ref failure_error_function on_invoke_handoff",
+            RunConfig: "model model_settings tool_error_formatter tool_not_found_behavior",
+            ToolContext: "tool_arguments",
+            nested: "drop_agent_tool_run_result get_agent_tool_resume_state get_agent_tool_state_scope "
+            "peek_agent_tool_run_result",
+        }
+    )
 
 from broker.adapters.lines import line_if_any
 from broker.adapters.outlines import (
@@ -61,6 +77,7 @@ from broker.gate.errors import Denied, ToolFailed
 A = TypeVar("A", bound=Agent[Any])
 Context = RunContextWrapper[Any]
 
+_MULTI_AGENT = re.compile(r"hosted_?multi_?agent", re.IGNORECASE)  # experimental, so by its module's name or its own
 _overrides: ContextVar[dict[str, Any]] = ContextVar("broker_openai_run_config")
 
 
@@ -108,7 +125,7 @@ def _hosted(agent: Agent[Any]) -> list[str]:
 
 
 def _hosted_by(model: Any, settings: Any) -> list[str]:
-    spawns_agents = any(kind.__name__ == "OpenAIHostedMultiAgentModel" for kind in type(model).__mro__)
+    spawns_agents = any(_MULTI_AGENT.search(f"{kind.__module__}.{kind.__name__}") for kind in type(model).__mro__)
     return hosted_by_settings(getattr(settings, "__dict__", settings)) + ["hosted_agents"] * spawns_agents
 
 
@@ -194,6 +211,7 @@ class _Guard(AgentHooks[Any]):
         self._name, self._via, self._ungated = policy_name(agent.name), via, ungated
         self._theirs: AgentHooks[Any] = getattr(agent.hooks, "_theirs", agent.hooks) or AgentHooks()
         self._gated: dict[int, tuple[FunctionTool, FunctionTool]] = {}
+        self._has_listed_tools = False
         for hook in ("on_handoff", "on_tool_start", "on_tool_end"):
             setattr(self, hook, getattr(self._theirs, hook))
 
@@ -214,6 +232,8 @@ class _Guard(AgentHooks[Any]):
         # The SDK has listed them by now, so it is too late to wrap them.
         if agent is not self.agent or not all(isinstance(each, _GatedHandoff) for each in agent.handoffs):
             raise InputError(f"{agent.name} was cloned or given hand-offs after protect(): call protect() on it again")
+        if not (self._has_listed_tools or isinstance(agent, SandboxAgent)):
+            raise OPENAI.unsupported("it did not take its tools from Agent.get_all_tools")
         seat, given = await self._seat(), _overrides.get({})
         hosted = [*_hosted(agent), *_hosted_by(given.get("model"), given.get("model_settings"))]
         seat.require_named(self._ungated | {self._name: hosted})
@@ -238,6 +258,7 @@ class _Guard(AgentHooks[Any]):
     async def _get_all_tools(self, run_context: Context) -> list[Tool]:
         listed = await type(self.agent).get_all_tools(self.agent, run_context)
         tools = [self._gated_tool(tool) if isinstance(tool, FunctionTool) else tool for tool in listed]
+        self._has_listed_tools = True
         # Loading saved state lists the tools of every paused agent, whose turn it is not.
         if (line := line_if_any()) and (gate := await line.find(self._name, blocking=False)):
             seat = Seat(line, gate, blocking=False)

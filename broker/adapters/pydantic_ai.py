@@ -7,9 +7,9 @@ import json
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from broker.extras import needing
+from broker.adapters.releases import PYDANTIC_AI
 
-with needing("pydantic-ai", "genai_prices"):
+with PYDANTIC_AI.importing():
     import pydantic_ai
     from pydantic import TypeAdapter, ValidationError
     from pydantic_ai import (
@@ -27,8 +27,20 @@ with needing("pydantic-ai", "genai_prices"):
     )
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.native_tools import AbstractNativeTool
     from pydantic_ai.output import OutputContext
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+
+    PYDANTIC_AI.require(
+        {
+            AbstractCapability: "after_model_request after_run before_node_run before_output_process before_run "
+            "before_tool_validate for_run get_ordering get_wrapper_toolset handle_deferred_tool_calls "
+            "prepare_model_request",
+            AbstractNativeTool: "kind",
+            Agent: "iter root_capability toolsets",
+            WrapperToolset: "call_tool get_tools",
+        }
+    )
 
 from broker.adapters.outlines import Outline, hosted_by_settings, members, mentioned, policy_name, ungated_in
 from broker.adapters.seats import Seat, ToolCall, for_model, parse_arguments, require_gated, seat_of, settle

@@ -17,6 +17,11 @@ every_framework = pytest.mark.parametrize("variant", FRAMEWORKS)
 with_handoffs = pytest.mark.parametrize("variant", ["openai", "openai-stream", "langgraph", "langgraph-sync", "adk"])
 
 
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("broker.gate.link.RETRY_PAUSES", (0.0, 0.01))
+
+
 def three_deep(stage, *clerk_turns):
     clerk = Part("clerk", list(clerk_turns), stage.tools("note", "refund", "secrets"))
     desk = Part(
@@ -264,6 +269,7 @@ async def test_labels_carry_over_within_a_conversation(stage, variant):
 
 
 @every_framework
+@pytest.mark.usefixtures("quick_retries")
 async def test_a_broker_that_is_down_refuses(stage, variant, tmp_path):
     def stop(text: str) -> str:
         """Stop the broker."""
@@ -281,6 +287,7 @@ async def test_a_broker_that_is_down_refuses(stage, variant, tmp_path):
 
 
 @every_framework
+@pytest.mark.usefixtures("quick_retries")
 async def test_a_broker_that_goes_down_after_the_model_has_spoken_lets_no_tool_run(stage, variant, tmp_path):
     class Stopping(Part):
         def next_calls(self, *given):
