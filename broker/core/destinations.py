@@ -31,10 +31,9 @@ _LINK_START = re.compile(
                             \.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)\b(?![@.-]?\w) )""",
     re.IGNORECASE | re.VERBOSE,
 )
-# Every word in which a link starts has one of these marks, and they are far quicker to look for.
-_LINK_MARK = re.compile(
-    r"[.:/](?: (?<=\.)[\w-] | (?<=www\.) | (?<=[pso]:) | (?<=[:/])[/\\] )", re.IGNORECASE | re.VERBOSE
-)
+# Every word in which a link starts has one of these marks. Each begins with one sign, so it is found far sooner.
+_MARKS = [re.compile(mark) for mark in (r"\.(?:[\w-]|(?<=[wW]{3}\.))", r":(?:[/\\]|(?i:(?<=[pso]:)))", r"/[/\\]")]
+_ANY_MARK = re.compile("|".join(mark.pattern for mark in _MARKS))
 _LINK_TEXT = re.compile(r"[^\s<>\"]*")
 # As the target of an HTML attribute or a Markdown link, a host runs on past what would end it in plain text.
 _BEFORE_HOST = r"\s*+(?:https?:[/\\]*+|[/\\]{2})"
@@ -46,7 +45,7 @@ _HOST_IN_MARKUP = re.compile(
 )
 _RUNS_ON = re.compile(r"[@\s]|[\"<>][^\"<>]*\.\w")
 _ENTITY = re.compile(r"(&(?:#x?[0-9a-f]{1,4000};?|\w{1,32};))", re.IGNORECASE)
-_STRETCH_CHARS = 512
+_STRETCH_CHARS = 1024
 
 
 @lru_cache(maxsize=16)
@@ -146,13 +145,16 @@ def _links(text: str) -> Iterator[str]:
 
 
 def _marked_words(text: str) -> list[str]:
-    """Once each. Marks come in crowds, so a whole stretch is split into words from where one is found."""
-    words, end = set(), 0
-    while mark := _LINK_MARK.search(text, end):
-        start = text.rfind(" ", end, mark.start()) + 1
-        end = space if (space := text.find(" ", mark.start() + _STRETCH_CHARS)) >= 0 else len(text)
-        words.update(text[start:end].split())
-    return list(filter(_LINK_MARK.search, words))
+    """Once each. Only the stretches that have a mark are split into words."""
+    words, start = set(), 0
+    while start < len(text):
+        end = text.find(" ", start + _STRETCH_CHARS) + 1 or len(text)
+        for mark in _MARKS:
+            if mark.search(text, start, end):
+                words.update(text[start:end].split())
+                break
+        start = end
+    return list(filter(_ANY_MARK.search, words))
 
 
 def _texts(value: Any) -> list[str]:
