@@ -1,9 +1,7 @@
 """The gRPC transport. One channel serves every thread and event loop of the process."""
 
-import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -14,6 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from broker import statuses, wire
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
+from broker.gate.courier import awaited
 from broker.gate.credentials import Credentials
 from broker.gate.link import PING
 from broker.loopback import is_loopback
@@ -33,8 +32,15 @@ class Channel:
     """A request that gets no answer moves the channel on: to the next address, or else to a new connection."""
 
     def __init__(
-        self, addresses: Sequence[str], credentials: Credentials, token: Callable[[], str | None], tls: bool
+        self,
+        addresses: Sequence[str],
+        credentials: Credentials,
+        token: Callable[[], str | None],
+        tls: bool,
+        *,
+        resends: bool = False,
     ) -> None:
+        """A caller that `resends` what got no answer is spared the cost of gRPC's own retries."""
         addresses = [address.strip() for each in addresses for address in _split(each) if address.strip()]
         if not addresses:
             raise InputError("give the broker's address, such as localhost:7443")
@@ -45,6 +51,7 @@ class Channel:
         self._credentials = credentials
         self._token = token
         self._tls = tls
+        self._options = [*OPTIONS, ("grpc.enable_retries", int(not resends))]
         self._lock = threading.Lock()
         self._closed = False
         self._connect()
@@ -58,22 +65,9 @@ class Channel:
 
     async def call_async(self, method: str, request: Message, seconds: float) -> Any:
         stub, payload, channel = self._prepare(method, request)
-        loop = asyncio.get_running_loop()
-        finished = asyncio.Event()
-
-        def wake(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(finished.set)
-
+        waits = bool(getattr(request, "wait_ms", 0))
         try:
-            call = stub.future(payload, seconds, self._metadata())
-            call.add_done_callback(wake)
-            try:
-                await finished.wait()
-            except asyncio.CancelledError:
-                call.cancel()
-                raise
-            return self._checked(call.result(), channel)
+            return self._checked(await awaited(stub, payload, seconds, self._metadata(), waits=waits), channel)
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
             raise self._refusal(error, channel) from None
 
@@ -87,9 +81,9 @@ class Channel:
         credentials = self._credentials
         if self._tls:
             tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
-            channel = grpc.secure_channel(self._addresses[0], tls, OPTIONS)
+            channel = grpc.secure_channel(self._addresses[0], tls, self._options)
         else:
-            channel = grpc.insecure_channel(self._addresses[0], [*OPTIONS, ("grpc.enable_http_proxy", 0)])
+            channel = grpc.insecure_channel(self._addresses[0], [*self._options, ("grpc.enable_http_proxy", 0)])
         self._current: tuple[grpc.Channel, dict[str, Any]] = channel, {}
 
     def _prepare(self, method: str, request: Message) -> tuple[Any, bytes, grpc.Channel]:

@@ -52,7 +52,7 @@ class AgentClient(Client):
         loaded = credentials if isinstance(credentials, Credentials) else Credentials.load(os.fspath(credentials))
         if not (loaded.certificate or loaded.token()):
             raise InputError("an agent's credentials need a certificate with its key, or a token file")
-        return cls(Channel(_listed(address), loaded, loaded.token, tls), timeout)
+        return cls(Channel(_listed(address), loaded, loaded.token, tls, resends=True), timeout)
 
 
 class PersonClient(Client):

@@ -192,7 +192,7 @@ def test_destinations(kind, to, expected):
         "[a](https://docs.acme.example/a),[b](https://outside.example)",
         "https://docs.acme.example/go?to=https://outside.example",
         "https://docs.acme.example/a,https://docs.acme.example/\\b",
-        "a.b " * 200 + "https://outside.example",
+        "a.b " * 256 + "https://outside.example",
         "https://docs.acme.example'@outside.test",
         "https://docs.acme.example.outside.test",
         "<img src=//outside.test>",
