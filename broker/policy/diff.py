@@ -11,6 +11,7 @@ from broker.core.limits import ArgumentLimits
 from broker.core.permissions import Alternatives, all_within, simplify
 from broker.core.policy import Policy
 from broker.policy.chains import chains_by_entry
+from broker.policy.reach import within_reach
 from broker.policy.wording import alternatives_text
 
 EVERY_ROLE = "(several roles together)"
@@ -33,6 +34,7 @@ class AccessChange(msgspec.Struct):
 
 
 def access_changes(old: Policy, new: Policy) -> list[AccessChange]:
+    old, new = within_reach(old, new)
     found: list[AccessChange] = []
     for role in sorted(old.roles.keys() | new.roles.keys()):
         found += _compare(role, *(_of_roles(policy, [role]) | _duties(policy, role) for policy in (old, new)))

@@ -1,13 +1,15 @@
 """`broker policy diff`."""
 
 import json
+import random
 from contextlib import suppress
 
 import pytest
 import yaml
 
 from broker import ApprovalRequired, Broker, Denied
-from broker.policy import acme_policy_path
+from broker.policy import acme_policy_path, policy_from_document
+from broker.policy.diff import access_changes
 from tests.support.fleet import echo, merged
 
 
@@ -137,3 +139,54 @@ def test_a_query_is_replayed_as_it_was_written(diff, tmp_path):
         gate.call("run_sql", {"query": "SELECT amount FROM orders"}, echo)
     report = diff({"tools": {"run_sql": {"approval": "always"}}}, old=acme_policy_path())
     assert changed(report) == [("run_sql", "allow", "ask")]
+
+
+def random_policy(seed_of):
+    """Each part is drawn from its own seed, so that two policies can differ in only a few."""
+    tools, agents, roles = [f"t{n}" for n in range(5)], [f"a{n}" for n in range(7)], ["r0", "r1"]
+
+    def draw(part):
+        return random.Random(f"{part} {seed_of(part)}")
+
+    def some(part, names, share):
+        dice = draw(part)
+        return [name for name in names if dice.random() < share]
+
+    def entries(part, share):
+        limits = [{}, {}, {"n": {"max": 5}}, {"n": {"one_of": [1]}}, {"n": {"one_of": [True]}}, {"m": {}}]
+        return [{name: draw(part + name).choice(limits)} for name in some(part, tools, share)]
+
+    def agent(name):
+        kind = draw(f"{name} kind").choice(["entry", "entry", "scheduled", "remote", *["plain"] * 3])
+        if kind == "remote":
+            return {"remote": {"owner": "desk", "card": "card.json"}, "skills": some(f"{name} skills", "xy", 0.5)}
+        scheduled = {"acts_as": {"roles": some(f"{name} acts", roles, 0.6), "tenant": "1"}}
+        return (scheduled if kind == "scheduled" else {}) | {
+            "entry": kind != "plain",
+            "tools": entries(f"{name} tools", 0.3),
+            "passes": entries(f"{name} passes", 0.7),
+            "delegates_to": some(f"{name} delegates", agents, 0.25),
+        }
+
+    document = {
+        "version": 1,
+        "limits": {"max_depth": draw("depth").randrange(4)},
+        "tools": {name: {"tier": draw(name).choice(["read", "external"]), "returns": []} for name in tools},
+        "roles": {name: {"tools": entries(name, 0.8), "agents": some(f"{name} agents", agents, 0.8)} for name in roles},
+        "agents": {name: agent(name) for name in agents},
+    }
+    return policy_from_document(json.dumps(document).encode())
+
+
+def test_leaving_out_what_an_edit_cannot_reach_hides_no_change(monkeypatch):
+    pairs = [
+        (
+            random_policy(lambda _, seed=seed: seed),
+            random_policy(lambda part, seed=seed: seed + (random.Random(f"edit {part} {seed}").random() < 0.04)),
+        )
+        for seed in range(100)
+    ]
+    focused = [access_changes(*pair) for pair in pairs]
+    monkeypatch.setattr("broker.policy.diff.within_reach", lambda *both: both)
+    assert focused == [access_changes(*pair) for pair in pairs]
+    assert sum(map(bool, focused)) > 40
