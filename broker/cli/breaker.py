@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from broker.cli.output import JsonOption, command_group, print_json, print_table
+from broker.cli.output import JsonOption, command_group, print_done, print_json, print_table
 from broker.cli.session import plain, with_admin
 from broker.core.reasons import Reason, Refusal
 from broker.gate.blocking import Admin
-from broker.text import moment, visible
+from broker.text import moment
 
 app = command_group("List and reset circuit breakers. There is one for each peer and tenant.")
 
@@ -41,7 +41,5 @@ def reset(
         raise Refusal(Reason.NOT_FOUND, f"{peer} has no breaker; `broker breaker list` shows those that there are")
     for each in tenants:
         admin.reset_breaker(peer, tenant=each)
-    if as_json:
-        print_json({"peer": peer, "state": "closed", "tenants": tenants})
-    else:
-        print(visible(f"Closed the breaker of {peer} in tenant {', '.join(tenants)}."))
+    message = f"Closed the breaker of {peer} in tenant {', '.join(tenants)}."
+    print_done(message, as_json, peer=peer, state="closed", tenants=tenants)

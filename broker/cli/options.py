@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,12 +33,18 @@ def policy_path(given: Path | None, folder: Path) -> Path:
 
 
 def workspace_if_any(folder: Path) -> "Workspace | None":
-    """None only if no folder was named, and the default one does not exist."""
-    if folder == DEFAULT_DIR and not folder.exists():
+    """None only if no folder was named, and the default one is absent or is some other program's."""
+    if folder == DEFAULT_DIR and not (folder / "broker.yaml").exists():
         return None
     from broker.workspace import Workspace
 
     return Workspace.open(folder)
+
+
+def split_names(options: Iterable[str], known: Container[str] = ()) -> list[str]:
+    """Of an option that is repeated or has commas. A known name stays whole, as in cn=staff,dc=acme."""
+    parts = [part for option in options for part in ([option] if option in known else option.split(","))]
+    return [part.strip() for part in parts if part.strip()]
 
 
 def seconds(duration: str) -> int:

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from broker.cli.options import DEFAULT_DIR, DirOption, FileArgument, FileOption, policy_path, workspace_if_any
+from broker.cli.options import (
+    DEFAULT_DIR,
+    DirOption,
+    FileArgument,
+    FileOption,
+    policy_path,
+    split_names,
+    workspace_if_any,
+)
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.cli.policy_draft import draft
 from broker.cli.policy_text import print_diff, print_exposures, print_hop, say
@@ -72,8 +80,8 @@ def explain_chain(
 ) -> None:
     """Show what is left at each hop of a chain, and who removed the rest."""
     policy = load_policy(policy_path(file or named, folder))
-    roles = [name for given in role for name in ([given] if given in policy.roles else _split(given))]
-    explanation = explain(policy, roles, _split(chain), tool)
+    roles = split_names(role, policy.roles)
+    explanation = explain(policy, roles, split_names([chain]), tool)
     if as_json:
         print_json(explanation)
     else:
@@ -152,7 +160,3 @@ async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Rep
         finally:
             await store.close()
     return replayer.report
-
-
-def _split(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]

@@ -26,6 +26,7 @@ ANSWER_SECONDS = 60.0
 
 @contextmanager
 def session(
+    context: typer.Context,
     folder: DirOption = DEFAULT_DIR,
     server: Annotated[str, typer.Option(envvar="BROKER_SERVER", help="A broker's token port, in place of --dir.")] = "",
     token: Annotated[str, typer.Option(envvar="BROKER_TOKEN", help="Your own token, as a person.")] = "",
@@ -36,6 +37,8 @@ def session(
 ) -> Iterator[Admin]:
     if (name or roles) and (token or server or not name):
         raise InputError("--as and --role go together, and stand in for a token in a working folder only")
+    if server and getattr(context.get_parameter_source("folder"), "name", "") == "COMMANDLINE":
+        raise InputError("--dir names one broker, and --server or BROKER_SERVER another: give only one of them")
     token = bare_token(token)
     if token and not is_jwt(token):
         raise InputError('--token takes the token itself and nothing else, as in --token "$(cat FILE)"')

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
+from broker import yamltext
 from broker.cli.options import DEFAULT_DIR, DirOption
 from broker.cli.output import JsonOption, command_group, print_done
 from broker.cli.session import login
@@ -79,13 +79,14 @@ def move(
 def _set_store(path: Path, target: str) -> bool:
     """Keeps the file's comments. False if that is not a matter of one line, or the file is read-only."""
     before = path.read_bytes()
-    line = f"store: {json.dumps(target)}".encode()
-    after, found = re.subn(rb"(?m)^store:[^\r\n]*", lambda _: line, before)
+    line = f"store: {json.dumps(target, ensure_ascii=False)}".encode()
+    after, found = re.subn(rb"(?m)^(\xef\xbb\xbf)?store *:[^\r\n]*", lambda old: (old[1] or b"") + line, before)
     after = after if found else before + b"\n" + line + b"\n"
     try:
-        if yaml.safe_load(after) != (yaml.safe_load(before) or {}) | {"store": target}:
+        # By the reader that the broker uses: another would let a repeated key pass.
+        if yamltext.parse(after).value() != yamltext.parse(before).value() | {"store": target}:
             return False
         private_files.write(path.resolve(), after)
-    except (yaml.YAMLError, OSError):
+    except (yamltext.YamlError, OSError):
         return False
     return True

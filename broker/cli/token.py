@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from broker.cli.options import DEFAULT_DIR, DirOption, seconds
+from broker.cli.options import DEFAULT_DIR, DirOption, seconds, split_names
 from broker.cli.output import JsonOption, command_group, print_json
 from broker.config.issuers import Kind
 from broker.errors import InputError
@@ -84,12 +84,13 @@ def open_issuer(folder: Path, kind: Kind) -> Workspace:
 
 def known_roles(workspace: Workspace, options: list[str]) -> list[str]:
     """The roles that were asked for. A mistyped one would only show later, as a puzzling refusal."""
-    roles = [role.strip() for option in options for role in option.split(",") if role.strip()]
-    if workspace.policy_path.exists():
-        known = role_names(workspace.policy_path)
-        for role in roles:
-            if role not in known:
-                raise InputError(unknown("role", role, known))
+    if not workspace.policy_path.exists():
+        return split_names(options)
+    known = role_names(workspace.policy_path)
+    roles = split_names(options, known)
+    for role in roles:
+        if role not in known:
+            raise InputError(unknown("role", role, known))
     return roles
 
 

@@ -40,9 +40,9 @@ class Explanation(msgspec.Struct):
 
 
 def explain(policy: Policy, roles: Sequence[str], chain: Sequence[str], tool: str | None = None) -> Explanation:
-    require_known("role", roles, policy.roles)
-    require_known("agent", chain, policy.agents)
-    require_known("tool", [tool] if tool else [], policy.tools)
+    _require_known("role", roles, policy.roles)
+    _require_known("agent", chain, policy.agents)
+    _require_known("tool", [] if tool is None else [tool], policy.tools)
     shown = [tool] if tool else sorted(policy.tools)
     held = user_permissions(policy, roles)
     hops = [Hop(USER, delegates_to=sorted(held.agents))]
@@ -81,7 +81,7 @@ def chain_fault(policy: Policy, parent: Permissions, chain: Sequence[str]) -> st
     return ""
 
 
-def require_known(kind: str, names: Iterable[str], known: dict[str, Any]) -> None:
+def _require_known(kind: str, names: Iterable[str], known: dict[str, Any]) -> None:
     for name in names:
         if name not in known:
             raise InputError(unknown(kind, name, known))

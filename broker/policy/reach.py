@@ -52,7 +52,9 @@ def _place(policy: Policy, agent: AgentPolicy) -> object:
 
 
 def _edited_tools(old: Policy, new: Policy) -> Iterator[str]:
-    own = [{name: (own_limits(tool),) for name, tool in policy.tools.items()} for policy in (old, new)]
+    own: list[ToolAccess] = [
+        {name: (own_limits(tool),) for name, tool in policy.tools.items()} for policy in (old, new)
+    ]
     yield from _differing(own[0], own[1])
     for before, after in _roles(old, new):
         yield from _differing(before.tools, after.tools)

@@ -9,11 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jwt
 import pytest
 
 from broker import Admin, Broker, Denied
 from broker.cli import main
 from broker.errors import InputError
+from broker.workspace import Workspace
 from tests.support.commands import COMMANDS
 from tests.support.fleet import Embedded, Served, policy_with, write_policy
 
@@ -71,6 +73,7 @@ def test_each_command_explains_itself_and_its_slips(broker, line):
         ("audit show", "See `broker audit show --help`"),
         ("audit verify evidence.json --key audit.pub", "evidence.json: No such file or directory"),
         ("approvals list --server localhost:1 --token carol.token", "--token takes the token itself"),
+        ("agent disable search --dir staging --server localhost:1", "give only one of them"),
     ],
 )
 def test_a_slip_is_named(broker, line, cause):
@@ -201,3 +204,46 @@ def test_commands_that_need_no_policy_build_none(broker, monkeypatch):
     monkeypatch.delattr("broker.policy.model.PolicyModel.build")
     for line in ("approvals list", "breaker list", "agent disabled", "audit search", "token user ann --role staff"):
         assert broker(line)[0] == 0
+
+
+def test_a_folder_that_is_named_is_not_passed_over_for_the_shells_server(broker, monkeypatch):
+    monkeypatch.setenv("BROKER_SERVER", "localhost:1")
+    assert "give only one of them" in broker("agent disable assistant --dir staging")[2]
+    monkeypatch.setenv("BROKER_DIR", "staging")
+    assert "--server needs --token" in broker("agent disable assistant")[2]
+
+
+def test_another_programs_state_folder_is_not_in_the_way(broker):
+    Path("state").mkdir()
+    write_policy(Path("policy.yaml"), POLICY)
+    assert broker("policy check")[0] == broker("policy diff policy.yaml policy.yaml")[0] == 0
+    assert "unknown tool ''" in broker("policy explain --role staff --tool ''")[2]
+
+
+def test_a_role_may_hold_commas(broker):
+    write_policy(Path("policy.yaml"), POLICY | {"roles": POLICY["roles"] | {"cn=hr,dc=acme": {}, "intern": {}}})
+    broker("init --policy policy.yaml")
+    token = broker("token user ann --role cn=hr,dc=acme --role 'staff, intern'")[1].strip()
+    roles = jwt.decode(token, options={"verify_signature": False})["roles"]
+    assert sorted(roles) == ["cn=hr,dc=acme", "intern", "staff"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_set"),
+    [("\ufeffstore: broker.db\r\n", True), ("store : broker.db\n", True), ('"store": broker.db\n', False)],
+)
+def test_a_move_leaves_a_config_that_loads(broker, text, is_set):
+    Broker.embedded(write_policy(Path("policy.yaml"), POLICY), "state").close()
+    Path("state/broker.yaml").write_bytes(text.encode())
+    assert ("now names it" in broker("store move new.db")[1]) == is_set
+    assert Path(Workspace.open("state").store_url).name == ("new.db" if is_set else "broker.db")
+
+
+def test_listings_keep_their_json_shapes(broker):
+    Broker.embedded(write_policy(Path("policy.yaml"), POLICY), "state").close()
+    broker("agent disable assistant")
+    [entry] = json.loads(broker("agent disabled --json")[1])
+    assert entry.keys() == {"what", "name", "tenant", "by", "at"}
+    listings = {"user disabled": [], "approvals list": {"approvals": []}, "breaker list": {"breakers": []}}
+    for line, empty in listings.items():
+        assert json.loads(broker(f"{line} --json")[1]) == empty
