@@ -11,6 +11,7 @@ from typing import Any, get_args
 from broker.core import outcomes, remote_state
 from broker.core.amounts import Amounts
 from broker.core.approvals import HANDOFF_PREFIX
+from broker.core.authority import Authority
 from broker.core.policy import Policy
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
@@ -66,13 +67,13 @@ def vocabulary(policy: Policy) -> dict[str, list[str]]:
     return {topic: sorted(set(map(str, each))) for topic, each in words.items()}
 
 
-def resolved(log: Log, policy: Policy, typed: Mapping[str, Any], own_tenant: str | None) -> dict[str, Any]:
+def resolved(log: Log, authority: Authority, typed: Mapping[str, Any], own_tenant: str | None) -> dict[str, Any]:
     """The same terms, spelled as the records spell them, and held to the auditor's own tenant. Raises Refusal."""
     terms = dict(typed)
     if terms.get("since", 0) >= terms.get("until", LAST_POSITION + 1):
         raise _invalid("the period is empty: its end must come after its start, and is not included")
     if closed := [topic for topic in SHAPE if topic in terms]:
-        known = vocabulary(policy)
+        known = vocabulary(authority.policy)
         for topic in closed:
             if terms[topic] not in known[topic]:
                 terms[topic] = _word(topic, terms[topic], {*known[topic], *log.values(topic)}, known)

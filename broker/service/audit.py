@@ -121,7 +121,7 @@ class AuditApi:
         return tenant_scope(self._service.policies.last_seen, person, "auditor")
 
     async def _wanted(self, person: Person, asked: pb.Filter) -> dict[str, Any]:
-        tenant, policy = self._scope(person), self._service.policy
+        tenant, authority = self._scope(person), self._service.policies.last_seen
         typed: dict[str, Any] = {
             field.name: wire.text(value, field.name, 1024) if isinstance(value, str) else min(value, LAST_POSITION)
             for field, value in asked.ListFields()
@@ -135,7 +135,7 @@ class AuditApi:
                 typed["trace_id"] = trace_id_in(typed["trace_id"])
                 if typed["trace_id"] != SYSTEM:
                     _require_task(log, typed["trace_id"], tenant)
-            return terms.resolved(log, policy, typed, tenant)
+            return terms.resolved(log, authority, typed, tenant)
 
         # So that a search finds what has just happened. If sealing has stopped, what is sealed can still be read.
         with suppress(Refusal):
