@@ -16,6 +16,7 @@ from broker.core.records import Kind
 from broker.text import moment, visible
 
 SHOWN_CHARS = 120
+GIST_CHARS = 80
 _VERBS = {"approve": "approved", "edit": "edited and approved", "reject": "rejected"}
 
 
@@ -93,6 +94,12 @@ def why_as_data(tree: Tree, action: str) -> dict[str, Any]:
     ]
     user = {"user": tree.user, "tenant": tree.tenant, "roles": tree.roles, "request": tree.request}
     return {"trace_id": tree.trace_id, "record": event, "call": call, "approvals": approvals, "chain": chain, **user}
+
+
+def gist(event: Event) -> str:
+    """Enough of a record's text to tell one payment, or one request, from the next in a list."""
+    text = event.text or {}
+    return next((_quoted(text[name], GIST_CHARS) for name in ("args", "goal", "request") if text.get(name)), "")
 
 
 def spending(hop: Hop) -> str:

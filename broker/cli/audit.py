@@ -190,7 +190,8 @@ def erase(
 
 
 def _row(event: Event) -> list[str]:
-    return [moment(event.at), event.trace_id, str(event.seq), event.user or "-", event.summary]
+    what = f"{event.summary} {drawing.gist(event)}".rstrip()
+    return [moment(event.at), event.trace_id, str(event.seq), event.user or "-", what]
 
 
 def _records(admin: Admin, wanted: Filter, form: Format) -> Iterator[str]:

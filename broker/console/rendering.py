@@ -10,9 +10,14 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from broker.audit.drawing import gist
+from broker.audit.report import counted
 from broker.console.links import ROOT
 from broker.core.amounts import MICROS
+from broker.core.approvals import HANDOFF_PREFIX
+from broker.protocol.handoff import files_in
 from broker.text import moment, visible
+from broker.v1.admin_pb2 import Approval
 
 _WORTH_A_LOOK = re.compile(r"\s{40,}|\n{5,}|[^ -~\n]")
 _NOT_ASCII = re.compile(r"[^ -~\n]")
@@ -77,6 +82,11 @@ def shortest_first(args: dict[str, Any]) -> list[tuple[str, Any]]:
     return sorted(args.items(), key=lambda item: len(json.dumps(item[1])) // 40)
 
 
+def files(approval: Approval) -> list[dict[str, Any]]:
+    is_handoff = approval.action.startswith(HANDOFF_PREFIX) and approval.args_json
+    return files_in(json.loads(approval.args_json)) if is_handoff else []
+
+
 def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -95,6 +105,12 @@ def duration(milliseconds: float) -> str:
 
 def dollars(micros: int) -> str:
     return f"${micros / MICROS:,.{4 if 0 < micros < MICROS // 100 else 2}f}"
+
+
+def share(part: int, whole: int) -> str:
+    """Never rounded to none or to all."""
+    percent = 100 * part / whole
+    return "under 0.1%" if 0 < percent < 0.1 else "over 99.9%" if 99.9 < percent < 100 else f"{percent:.3g}%"
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -123,15 +139,12 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals["root"] = ROOT
+_OF_TEXT = (reveal, editable, editable_json, oddities, shortest_first, files, pretty, compact, gist)
+_OF_NUMBERS = (counted, duration, dollars, moment, share)
+templates.filters |= {each.__name__: each for each in (*_OF_TEXT, *_OF_NUMBERS)}
 templates.filters |= {
-    each.__name__: each
-    for each in (reveal, editable, editable_json, oddities, pretty, compact, duration, dollars, moment)
-}
-templates.filters |= {
-    "shortest_first": shortest_first,
     "from_json": json.loads,
     "number": "{:,}".format,
-    "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
     "segment": lambda text: quote(text, safe=""),
     "tone": lambda state: _TONE_OF.get(state, "bad"),
     "words": lambda code: code.replace("_", " "),

@@ -66,6 +66,7 @@ async def show(views: task_views.TaskViews, visit: SignedIn) -> Response:
         replayed=replayed,
         marks={seq: mark for (_, seq), mark in blocks.standing_marks(reviews).items()},
         first=min(at, len(tree.entries) - 1) // EVENTS_A_PAGE * EVENTS_A_PAGE,
+        opened=at if "at" in visit.query else None,
         page_size=EVENTS_A_PAGE,
         event_of=event_of,
         end=end,

@@ -69,11 +69,20 @@ def content_of(request: Json) -> Content:
 def _beyond_text_and_data(part: Json) -> Json:
     extra = {name: value for name, value in part.items() if name not in ("text", "data")}
     if raw := extra.get("raw"):
-        extra["raw"] = f"{len(raw) * 3 // 4} bytes, base64 SHA-256 {hashlib.sha256(raw.encode()).hexdigest()}"
-        if not _CONTROL_BYTE.search(content := base64.b64decode(raw)):
+        content = base64.b64decode(raw)
+        extra["raw"] = f"{len(content):,} bytes, SHA-256 {hashlib.sha256(content).hexdigest()}"
+        if not _CONTROL_BYTE.search(content):
             with suppress(UnicodeDecodeError):  # a vendor's model reads a text file as it reads the message
                 extra["rawAsText"] = content.decode()
     return extra
+
+
+def files_in(arguments: Json) -> list[Json]:
+    """The file parts that `content_of` described. An agent or an approver's edit may put anything in their place."""
+    match arguments:
+        case {"constraints": {"a2a": {"parts": [*parts]}}}:
+            return [part for part in parts if isinstance(part, dict) and part.keys() & {"raw", "url"}]
+    return []
 
 
 def message_of(content: Content) -> Json:

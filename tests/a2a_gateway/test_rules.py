@@ -85,6 +85,7 @@ def test_every_method_passes_the_same_checks(gateway, vendor, alice):
     ended, searchers = gateway.start(roles=["employee"]), gateway.child(gateway.start(roles=["employee"]), "search")[1]
     ended.finish()
     callers = [
+        (alice, {"Authorization": ""}, 401, "UNAUTHENTICATED"),
         (alice, {"Authorization": "Bearer nonsense"}, 401, "UNAUTHENTICATED"),
         (alice, {"Authorization": f"Bearer {alice.user_token}"}, 401, "UNAUTHENTICATED"),
         (alice, {extension.USER_HEADER: ""}, 401, "INVALID_USER"),

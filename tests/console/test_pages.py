@@ -1,5 +1,7 @@
 """The main flows, in Chromium."""
 
+import base64
+import hashlib
 import json
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 from broker.audit.evidence import verify
 from broker.audit.notes import parse_keys
+from broker.protocol import handoff
 from tests.console.provider import Provider
 from tests.console.support import PHONE, Site, fits_the_screen, press, text
 from tests.mcp_gateway.support import DESK
@@ -251,6 +254,29 @@ def assert_only_text(page):
     assert page.locator("#planted, script").count() == 0 and page.title().endswith("Trust Broker"), page.url
     assert set(UNSEEN).isdisjoint(page.content()), page.url
     assert fits_the_screen(page), page.url
+
+
+def test_an_approver_sees_the_name_type_and_size_of_each_file(site, provider, browser):
+    serve_card(provider)
+    approve(site)
+    pdf = b"%PDF\0" + bytes(1200)
+    parts = [
+        {"raw": base64.b64encode(pdf).decode(), "filename": "trip\u202efdp.exe", "mediaType": "application/pdf"},
+        {"url": "https://files.partner.example/map"},
+    ]
+    content = handoff.content_of({"message": {"parts": parts}})
+    root = site.start(roles=["employee"], labels=["untrusted"], tenant="files")
+    with refused("approval_required"):
+        root.delegate("travel", goal=content.goal, constraints=content.constraints)
+    page = browser.sign_in(site.link("carol", "files"), PHONE)
+    assert "2 files" in text(page, ".ask")
+    page.locator(".ask").click()
+    page.wait_for_selector("#files")
+    assert text(page, "#files dl") == (
+        f"trip<U+202E>fdp.exe application/pdf 1,205 bytes, SHA-256 {hashlib.sha256(pdf).hexdigest()} "
+        "No name no type https://files.partner.example/map"
+    )
+    assert "has not checked" in text(page, "#files") and fits_the_screen(page)
 
 
 def test_hostile_text_stays_text_on_every_page(site, provider, browser):

@@ -89,6 +89,14 @@ def test_a_long_task_opens_before_its_replay_and_hides_no_refusal(site, monkeypa
     eventually(lambda: "The first" not in fran.get(path).text)
 
 
+def test_a_payment_is_told_from_the_next_in_a_list_and_opens_when_it_is_followed(site):
+    trace_id, fran = busy_task(site, tenant="payments"), site.visitor("fran", "payments")
+    listed = unescape(fran.get("/records?tool=issue_refund&outcome=authorized").text)
+    assert re.findall(r'<summary>.*"amount_usd": (\d+)', listed) == ["25", "15"]
+    page = fran.get(re.findall(rf'href="/console(/tasks/{trace_id}[^"#]*)', listed)[0]).text
+    assert re.findall(r"<details open>.*amount_usd\W+34;: (\d+)", page) == ["25"]
+
+
 def test_only_a_refusal_can_be_marked(site):
     trace_id, fran = busy_task(site), site.visitor("fran")
     refusal = site.records(trace_id, "refused")[0].seq
