@@ -15,6 +15,7 @@ import broker
 from broker.audit import exports, terms
 from broker.audit.drawing import why_lines
 from broker.audit.events import Filter, topics
+from broker.core.authority import Authority
 from broker.core.policy import Policy
 from broker.core.reasons import Refusal
 from broker.store import log
@@ -166,7 +167,7 @@ def test_a_task_is_found_by_any_id_that_holds_its_own(history):
 
 def test_a_name_that_has_left_the_policy_is_still_found(varied):
     def resolve(log):
-        return terms.resolved(log, Policy("", b""), {"agent": "Tickets", "tool": "issue_refund"}, None)
+        return terms.resolved(log, Authority(Policy("", b"")), {"agent": "Tickets", "tool": "issue_refund"}, None)
 
     auditor(varied).checkpoint()
     assert varied.run(varied.engine.service.sealer.read(resolve)) == {"agent": "tickets", "tool": "issue_refund"}
