@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from broker.core import strictjson
@@ -9,6 +10,7 @@ from broker.core.documents import pointer
 from broker.protocol.schema import MESSAGES, Field, Json
 
 MAX_CARD_BYTES = 1024 * 1024
+MAX_OBJECTS = 10_000  # of those that A2A defines, such as skills. Each takes far longer to read than its bytes do.
 
 # Members that only 0.3 has.
 LEGACY_MEMBERS = {
@@ -51,6 +53,8 @@ def parse_card(raw: bytes) -> Json:
         raise BadCard(error.code, str(error)) from None
     if not isinstance(card, dict):
         raise BadCard("malformed", "a card is a JSON object")
+    if next(islice(messages(card), MAX_OBJECTS, None), None):
+        raise BadCard("too_large", f"more than {MAX_OBJECTS} skills, interfaces and the like")
     _refuse_dual_names(card, "AgentCard", "")
     return card
 
@@ -70,7 +74,8 @@ def messages(value: Any, kind: str = "AgentCard", path: str = "") -> Iterator[tu
         return
     yield path, kind, value
     for name, member in value.items():
-        if field := MESSAGES[kind].get(ALIASES[kind].get(name) or name):
+        field = MESSAGES[kind].get(ALIASES[kind].get(name) or name)
+        if field and field.kind in MESSAGES:
             for place, item in items(field, member, pointer(path, name)):
                 yield from messages(item, field.kind, place)
 

@@ -12,6 +12,7 @@ from broker.core.documents import pointer
 from broker.protocol.schema import MESSAGES, Field, Json
 
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
+MAX_LISTED = 20
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+(\s*;.*)?")
 _TYPE_NAMES: dict[type, str] = {str: "a string", bool: "true or false", dict: "an object", list: "a list"}
 
@@ -67,7 +68,7 @@ def read_card(served: Json) -> Card:
         extended_card=capabilities.get("extendedAgentCard", card.get("supportsAuthenticatedExtendedCard") is True),
         extensions=[extension for extension in capabilities.get("extensions", []) if extension.get("uri")],
         members=card,
-        oddities=oddities + _member_oddities(card, served) + _content_oddities(card, endpoints),
+        oddities=_first_few(oddities) + _member_oddities(card, served) + _content_oddities(card, endpoints),
     )
 
 
@@ -75,6 +76,17 @@ def type_faults(served: Json) -> list[str]:
     card = copy.deepcopy(served)
     _normalise_names(card)
     return _drop_mistyped(card)
+
+
+def listed_oddities(lists: dict[str, list[str]]) -> list[str]:
+    """A line for each label under which something was found."""
+    return [f"{label}: {', '.join(_first_few(found))}" for label, found in lists.items() if found]
+
+
+def _first_few(texts: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(texts))
+    more = len(distinct) - MAX_LISTED
+    return distinct[:MAX_LISTED] + ([f"and {more} more"] if more > 0 else [])
 
 
 def _normalise_names(card: Json) -> list[str]:
@@ -157,7 +169,7 @@ def _member_oddities(card: Json, served: Json) -> list[str]:
             if field.required and name not in message and name != "supportedInterfaces" and (path or name not in served)
         ]
     lists = {"members that A2A does not define": unknown, "required members are missing": missing}
-    return [f"{label}: {', '.join(paths)}" for label, paths in lists.items() if paths]
+    return listed_oddities(lists)
 
 
 def _content_oddities(card: Json, endpoints: list[Endpoint]) -> list[str]:
@@ -171,7 +183,7 @@ def _content_oddities(card: Json, endpoints: list[Endpoint]) -> list[str]:
             extension.get("uri", "") for extension in capabilities.get("extensions", []) if extension.get("required")
         ],
     }
-    oddities = [f"{label}: {', '.join(dict.fromkeys(found))}" for label, found in lists.items() if found]
+    oddities = listed_oddities(lists)
     if not endpoints:
         oddities.append("it names no endpoint")
     elif not any(each.is_callable for each in endpoints):

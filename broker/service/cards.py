@@ -114,7 +114,7 @@ def pin_changes(pin: pins.Pin) -> Iterator[pb.Card.Change]:
 def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> None:
     from broker.cards.endpoints import choose_endpoint
     from broker.cards.parsing import BadCard
-    from broker.cards.reading import read_card
+    from broker.cards.reading import listed_oddities, read_card
 
     card = read_card(json.loads(pin.seen))
     view.skills.extend(skill.get("id", "") for skill in card.skills)
@@ -127,5 +127,4 @@ def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> N
         "the policy names skills that the card lacks": sorted(policy.agents[view.agent].skills - set(view.skills)),
         "required extensions that are not in the policy's `extensions`": sorted(required - remote.extensions),
     }
-    view.oddities.extend(card.oddities)
-    view.oddities.extend(f"{label}: {', '.join(found)}" for label, found in mismatches.items() if found)
+    view.oddities.extend(card.oddities + listed_oddities(mismatches))

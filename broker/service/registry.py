@@ -76,16 +76,21 @@ async def refresh(service: Service, name: str, remote: Remote) -> str:
     return outage
 
 
+def _usable(raw: bytes, remote: Remote, keys: Keys | None) -> _Fetched:
+    """For a thread: a large card would hold up every request."""
+    content, notes = trusted_content(raw, remote, keys)
+    choose_endpoint(read_card(content), remote)
+    return _Fetched(canonical(content), {"source": remote.card, **notes})
+
+
 async def _fetch(service: Service, remote: Remote) -> _Fetched | BadCard | str:
     client, source = client_for(service, remote, remote.endpoint or remote.card), remote.card
     try:
         raw = await read_source(source, MAX_CARD_BYTES, client, authenticate=remote.card_needs_credential)
-        if _CARD_MEMBERS.isdisjoint(parse_card(raw)):
+        if _CARD_MEMBERS.isdisjoint(await asyncio.to_thread(parse_card, raw)):
             raise BadCard("malformed", "this is JSON, but no card")
         source = remote.keys  # after the card, so that a vendor that rotates its key is not seen half-way
-        content, notes = await asyncio.to_thread(trusted_content, raw, remote, await keys_of(remote, client))
-        choose_endpoint(read_card(content), remote)
-        return _Fetched(canonical(content), {"source": remote.card, **notes})
+        return await asyncio.to_thread(_usable, raw, remote, await keys_of(remote, client))
     except BadCard as fault:
         # A maintenance page, or a file that is half written, is an outage and not a card.
         return f"{remote.card}: {fault}" if fault.reason == "malformed" else fault

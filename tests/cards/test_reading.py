@@ -43,6 +43,11 @@ def test_odd_cards_are_read_and_the_oddity_is_named(change, oddity):
     assert any(oddity in each for each in card.oddities)
 
 
+def test_a_long_list_of_oddities_is_cut_short():
+    [oddity] = read_card(OLD | {f"x{number}": 1 for number in range(100)}).oddities
+    assert oddity.endswith("/x18, /x19, and 80 more")
+
+
 def test_the_kinds_of_credential_are_read_from_cards_of_any_age():
     schemes = {"a": {"type": "apiKey", "in": "header"}, "b": {"mtlsSecurityScheme": {}}, "c": {}, "d": {"type": [1]}}
     card = read_card(OLD | {"securitySchemes": schemes, "authentication": {"schemes": ["Bearer", "apiKey", 5]}})

@@ -131,6 +131,7 @@ def test_the_spec_form_signs_the_name_of_a_scheme_without_scopes():
         (SIGNER.sign({**CARD, "supportedInterfaces": []}), "endpoint_not_signed"),
         (SIGNER.sign({**CARD, "skills": [{"inputModes": ["a"], "input_modes": ["b"]}]}), "dual_name"),
         ({**CARD, "signatures": [SIGNER.signature(canonical(CARD))] * 17}, "too_large"),
+        ({**CARD, "skills": [{}] * 10_000}, "too_large"),
         ({**CARD, "signatures": {}}, "malformed_signature"),
         ({**CARD, "signatures": [5, {}, {"protected": "é"}, {"protected": "W10"}]}, "malformed_signature"),
         ([], "malformed"),
