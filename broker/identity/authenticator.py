@@ -16,7 +16,7 @@ from broker.identity.tokens import BadToken, TokenVerifier
 from broker.workspace import Workspace
 
 MAX_CACHED = 10_000
-MAX_CACHED_CHARS = 8 * 1024 * 1024  # of each kind's tokens: one that lists many groups is large
+MAX_CACHED_CHARS = 4 * 1024 * 1024  # of each kind's tokens: one that lists many groups is large
 RECHECK_SECONDS = 60  # a cached token is verified again this often, so that withdrawing its key takes effect
 
 Identity = str | tuple[str, str]

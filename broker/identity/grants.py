@@ -1,6 +1,7 @@
 """Grants as EdDSA JWTs. A token only names a grant: the ledger says whether it is open, and who holds it."""
 
 import base64
+import hashlib
 from typing import Any
 
 import jwt
@@ -40,10 +41,14 @@ def _segment(data: bytes) -> bytes:
     return base64.urlsafe_b64encode(data).rstrip(b"=")
 
 
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="surrogatepass")).digest()
+
+
 class GrantTokens:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._known: dict[str, _Known] = {}
+        self._known: dict[bytes, _Known] = {}  # by digest, since the tokens themselves would take megabytes
 
     def sign(self, claims: GrantClaims) -> str:
         """The same claims and key always give the same token. PyJWT would spend as long again on the framing."""
@@ -56,7 +61,7 @@ class GrantTokens:
 
     def read(self, token: str, now_ms: int) -> tuple[str, str]:
         """The grant's ID, and its tenant."""
-        grant_id, tenant, expiry, kid = self._known.get(token) or self._verify(token)
+        grant_id, tenant, expiry, kid = self._known.get(_digest(token)) or self._verify(token)
         if self._keyring.public(kid) is None:
             raise Refusal(Reason.INVALID_GRANT, "the key that signed the grant has been retired")
         if now_ms >= expiry * 1000:
@@ -80,5 +85,5 @@ class GrantTokens:
     def _remember(self, token: str, known: _Known) -> _Known:
         if len(self._known) >= MAX_REMEMBERED:
             self._known = dict(list(self._known.items())[MAX_REMEMBERED // 2 :])
-        self._known[token] = known
+        self._known[_digest(token)] = known
         return known

@@ -1,6 +1,6 @@
 """A bounded copy of the rows that were lately used or written, by any broker. None stands for a row that is absent."""
 
-MAX_BYTES = 32 * 1024 * 1024
+MAX_BYTES = 16 * 1024 * 1024
 ENTRY_BYTES = 200
 
 
