@@ -17,14 +17,16 @@ _DOUBLE = r'"(?:[^"]++|"")*+"'
 _BACKTICK = r"`(?:[^`]++|``)*+`"
 _SINGLE_ESCAPED = r"'(?:[^'\\]++|\\.|'')*+'"
 _HEX = r"[xX]'[0-9a-fA-F]*+'"
+_NUMBER = r"(?:0[xX][0-9a-fA-F]++|(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)(?!\w)"
+# To the engines all that is not ASCII is a letter. `\w` would miss the vowel signs of Hindi and Thai.
+_LETTERS = r"(?:[A-Za-z0-9_$]++|[^\x00-\x7f\s\ufeff]++)++"
 
 
-def _lexer(*, comment: str, string: str, name: str, operators: str = "") -> re.Pattern[str]:
+def _lexer(*, comment: str, string: str, name: str, operators: str = "", never_first: str = "0-9$") -> re.Pattern[str]:
     symbols = f"<= >= <> != << >> || ( ) , . ; + - * / % = < > & | ~ {operators}".split()
     return re.compile(
         rf"\s*+(?:(?P<comment>{comment})|(?P<block>/\*)|(?P<string>{string})|(?P<name>{name})"
-        r"|(?P<word>[^\W\d][\w$]*+)"
-        r"|(?P<number>(?:0[xX][0-9a-fA-F]++|(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?)(?!\w))"
+        rf"|(?P<number>{_NUMBER})|(?P<word>(?![{never_first}]){_LETTERS})"
         rf"|(?P<symbol>{'|'.join(map(re.escape, sorted(symbols, key=len, reverse=True)))})"
         r"|(?P<end>\Z)|(?P<other>.))",
         re.DOTALL,
@@ -137,10 +139,14 @@ MYSQL = Dialect(
         string=rf'{_HEX}|{_SINGLE_ESCAPED}|"(?:[^"\\]|\\.|"")*+"',
         name=_BACKTICK,
         operators="<=> && ^ ! -> ->>",
+        never_first="$",  # 30_day_total is a name
     ),
     quote_mark="`",
     folds_to=None,
-    keywords=KEYWORDS | UNITS | words("regexp rlike div mod xor binary separator localtime localtimestamp"),
+    keywords=KEYWORDS
+    | UNITS
+    | words("regexp rlike div mod xor binary separator localtime localtimestamp")
+    | words("utc_date utc_time utc_timestamp"),
     functions=vocabulary.MYSQL_FUNCTIONS,
     types=vocabulary.MYSQL_TYPES,
     text_type="CHAR",
@@ -162,7 +168,9 @@ BIGQUERY = Dialect(
     ),
     quote_mark="`",
     folds_to=None,
-    keywords=KEYWORDS | UNITS | words("qualify ignore respect to array struct replace pivot unpivot include"),
+    keywords=KEYWORDS
+    | UNITS
+    | words("qualify ignore respect to array struct replace pivot unpivot include current_datetime"),
     functions=vocabulary.BIGQUERY_FUNCTIONS,
     types=vocabulary.BIGQUERY_TYPES,
     text_type="STRING",

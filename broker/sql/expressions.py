@@ -147,7 +147,11 @@ class ExpressionChecker(ABC):
     def _is_unit(self, node: exp.Expr) -> bool:
         if not isinstance(node, exp.Column) or len(node.parts) > 1 or node.is_star:
             return False
-        return self.outline.token(node.this).word in UNITS
+        token = self.outline.token(node.this)
+        if self.dialect.name == "snowflake" and token.out is None and token.word:
+            token.out = self.dialect.literal(token.word)  # one of its many abbreviations, which it takes as text too
+            return True
+        return token.word in UNITS
 
     def starred_source(self, node: exp.Column, scope: Scope) -> Source:
         """The source that `name.*` stands for."""

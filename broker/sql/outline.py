@@ -34,6 +34,8 @@ _STAND_INS = {
     "ARRAY": "x",
     "STRUCT": "VALUE",
     "RANGE": "ROWS",
+    "SOME": "ANY",  # which sqlglot knows only before a subquery
+    **dict.fromkeys(words("current_datetime utc_date utc_time utc_timestamp"), "CURRENT_DATE"),
     "SEPARATOR": ",",
 }
 _GENERIC = sqlglot.Dialect.get_or_raise(None)
@@ -111,8 +113,8 @@ class Outline:
             return "::INT", self._type_end(end)
         if word == ":" and dialect.name == "snowflake":
             return "", self._path_end(index)
-        if word == "," and caller == "CONVERT" and dialect.name == "mysql":
-            return "", self._type_end(end)
+        if dialect.name == "mysql" and (suffix_end := self._conversion_end(index, caller)):
+            return "", suffix_end
         if token.kind == "symbol":
             return _STAND_INS.get(word, word), end
 
@@ -172,10 +174,23 @@ class Outline:
         if word in UNITS and before.word != "AT":
             return "x" if after.word == "(" else "DAY", end
         if word == "UNKNOWN":
-            return "TRUE" if before.word in ("IS", "NOT") else "x", end
+            return "TRUE" if before.word == "IS" or self._spells(index - 2, "IS", "NOT") else "x", end
         if word == "ARRAY" and after.word == "[":
             return "", end
+        if word == "ARRAY" and after.word == "<" and dialect.name == "bigquery":
+            return "", self._type_end(index)
         return _STAND_INS.get(word, word), end
+
+    def _conversion_end(self, index: int, caller: str) -> int | None:
+        """Past the type or the character set that ends one of MySQL's calls."""
+        word = self.tokens[index].word
+        if word == "," and caller == "CONVERT":
+            return self._type_end(index + 1)
+        if word == "USING" and caller in ("CONVERT", "CHAR") and self._at(index + 2).word == ")":
+            charset = self._at(index + 1)
+            charset.out = charset.out or self.dialect.quote(charset.name(self.dialect))
+            return self._vouch(index, index + 2)
+        return None
 
     def _is_string_alias(self, index: int) -> bool:
         before = self._at(index - 1)
@@ -202,7 +217,8 @@ class Outline:
                 return self._vouch(start, start + 4)
         if first.word not in self.dialect.types or self._at(start + 1).word == ".":
             raise Rejected(f"cast not allowed: {first.shown}")
-        return self._vouch(start, self._modifiers_end(start))
+        end = self._modifiers_end(start)
+        return self._vouch(start, self._units_end(end) if first.word == "INTERVAL" else end)
 
     def _modifiers_end(self, start: int) -> int:
         """Past the rest of a type's name, as in `double precision`, `numeric(9, 2)[]`, `time(0) with time zone`."""

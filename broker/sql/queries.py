@@ -99,6 +99,9 @@ class QueryChecker(SourceChecker):
         for row in node.expressions:
             self.expression(row, scope)
         first = node.expressions[0]
+        if self.dialect.name == "mysql":
+            row = first.find(exp.Anonymous) or first
+            return Relation([f"column_{number}" for number in range(len(row.expressions))])
         names = (f"column{number + 1}" for number in range(len(first.expressions) or 1))
         return Relation([self.dialect.fold(name, quoted=False) for name in names])
 

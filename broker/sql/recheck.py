@@ -15,7 +15,7 @@ from broker.sql.tokens import MAX_TOKENS, Rejected, tokenize
 from broker.sql.vocabulary import UNITS, words
 
 _UNSAFE = "the query uses syntax that cannot be checked; write it more plainly"
-_BEFORE_QUERY = words("( union intersect except all distinct")  # after a table, PostgreSQL takes VALUES for an alias
+_BEFORE_QUERY = words("( union intersect except all distinct")
 
 
 def recheck(
@@ -53,7 +53,7 @@ def recheck(
             clause = "FROM" if table_due else ""
         elif word in (")", "]"):
             clause, table_due = brackets.pop()[1], False
-        elif word == "SELECT" or (word == "WITH" and table_due) or (word == "VALUES" and before in _BEFORE_QUERY):
+        elif word == "SELECT" or (word == "WITH" and table_due) or _starts_rows(spelling, index, dialect):
             clause, table_due = "SELECT", False
         elif table_due:
             if word in ("LATERAL", "TABLE") and after in ("(", *dialect.table_functions, *functions):
@@ -90,6 +90,13 @@ def _is_known(spelling: list[str], index: int, dialect: Dialect, functions: froz
     if word in dialect.keywords or word in dialect.types or word in TYPE_WORDS or word in UNITS:
         return True
     return after == "=>" or (after == "(" and word in functions)
+
+
+def _starts_rows(spelling: list[str], index: int, dialect: Dialect) -> bool:
+    """Elsewhere PostgreSQL takes VALUES for the name of a table or an alias."""
+    if spelling[index] != "VALUES" or spelling[index + 1] not in ("(", "ROW"):
+        return False
+    return spelling[index - 1] in _BEFORE_QUERY or dialect.name == "snowflake"
 
 
 def _is_distinct_from(spelling: list[str], index: int) -> bool:

@@ -18,6 +18,7 @@ UNITS = words("""
     dayofweek dayofweekiso dayofmonth dayofyear weekday weekofyear weekiso yearofweek yearofweekiso
     epoch_second epoch_millisecond epoch_microsecond epoch_nanosecond
     year_month day_hour day_minute day_second hour_minute hour_second minute_second
+    day_microsecond hour_microsecond minute_microsecond second_microsecond
     yy yyyy qtr mm mon wk dd hh mi ss ms monday tuesday wednesday thursday friday saturday sunday
 """)
 
@@ -102,7 +103,9 @@ MYSQL_FUNCTIONS = _SERVER_FUNCTIONS | words("""
     maketime from_days to_days to_seconds from_unixtime unix_timestamp sec_to_time time_to_sec convert_tz
     json_extract json_unquote json_object json_array json_arrayagg json_objectagg json_length json_contains
     json_keys json_value json_search to_base64 from_base64 unhex bin bit_count bit_length ord
-    json_type json_valid json_overlaps
+    json_type json_valid json_overlaps json_contains_path json_depth json_pretty json_quote json_set json_insert
+    json_replace json_remove json_merge_patch json_array_append row insert quote sha oct make_set inet_aton inet_ntoa
+    bin_to_uuid uuid_to_bin point st_distance_sphere st_x st_y
 """)  # fmt: skip
 MYSQL_TYPES = words(
     "signed unsigned decimal float double real char nchar binary date time datetime timestamp year json"
@@ -130,6 +133,8 @@ BIGQUERY_FUNCTIONS = _SERVER_FUNCTIONS | _GEOGRAPHY | words("""
     json_query_array json_value_array parse_json to_json to_json_string net.host net.reg_domain
     json_extract_string_array json_type st_geogpoint st_geogfromgeojson date_bucket datetime_bucket timestamp_bucket
     normalize unicode from_hex from_base64 sha1 bit_count cosine_distance euclidean_distance int64 float64 bool
+    lax_int64 lax_float64 lax_bool lax_string json_object json_array json_keys array_first array_last array_slice
+    make_interval justify_days justify_hours justify_interval generate_uuid net.public_suffix
 """)  # fmt: skip
 BIGQUERY_TYPES = words("""
     int64 int integer smallint bigint float64 numeric decimal bignumeric bigdecimal bool boolean string bytes
@@ -156,6 +161,8 @@ SNOWFLAKE_FUNCTIONS = _SERVER_FUNCTIONS | _GEOGRAPHY | words("""
     array_generate_range strtok_to_array json_extract_path_text greatest_ignore_nulls least_ignore_nulls variance_pop
     variance_samp approx_top_k grouping_id yearofweek yearofweekiso jarowinkler_similarity
     bitand bitor bitxor sinh cosh tanh st_makepoint st_point st_geographyfromwkb st_geographyfromwkt to_geography
+    object_construct_keep_null array_construct_compact regexp_extract_all datefromparts to_object is_null_value
+    uuid_string
 """)  # fmt: skip
 SNOWFLAKE_TYPES = words("""
     number numeric decimal int integer smallint bigint float double real boolean varchar char character string text

@@ -193,6 +193,7 @@ def test_a_name_never_reaches_the_engine_as_a_keyword(word, worlds):
         'SELECT 1 FROM ((SELECT 1) "a" JOIN ("employees" CROSS JOIN "_cte1") ON TRUE)',
         'SELECT 1 FROM (SELECT 1) WINDOW, "employees"',
         'SELECT 1 FROM (SELECT 1) VALUES ("a"), "employees"',
+        'SELECT 1 FROM VALUES, "employees"',
         'SELECT 1 FROM "_cte1"."employees"',
         'SELECT (SELECT DISTINCT FROM "employees")',
         'SELECT 1 IN "employees"',

@@ -36,6 +36,8 @@ SELECT region FROM regions INTERSECT SELECT region FROM orders EXCEPT SELECT 'ea
 SELECT order_id FROM orders WHERE (region, order_id) IN (SELECT region, MAX(order_id) FROM orders GROUP BY region)
 WITH t (a, b) AS (SELECT region, manager FROM regions) SELECT b FROM t WHERE a = 'east'
 SELECT 'it''s', order_id % 3 FROM orders WHERE order_id = 4
+SELECT order_id AS संख्या, region AS ภูมิภาคที่, amount AS € FROM orders WHERE order_id < 3 ORDER BY संख्या
+SELECT unknown FROM (SELECT 1 AS unknown) t WHERE NOT unknown > 1
 
 -- postgres sqlite
 SELECT "amount" AS "Total ""Net""", 'x' || region FROM "sales"."orders" WHERE order_id = '5'
@@ -105,6 +107,7 @@ SELECT t.n, t.v, _fn1.a FROM (SELECT COUNT(t.*) AS n, MAX(t ->> 0) AS v FROM jso
 SELECT t.k, t.value, u.ordinality, u.u, (SELECT MAX(t.t) FROM generate_series(1, 2) t) FROM json_each_text('{"a": 1}') t(k), unnest(ARRAY[7]) WITH ORDINALITY u
 SELECT generate_series.generate_series, e, u.ordinality FROM generate_series(1, 2) JOIN jsonb_array_elements('[1]') e ON TRUE, unnest(to_tsvector('simple', 'a')) WITH ORDINALITY u(w)
 SELECT r.region, COUNT(o) FROM regions r LEFT JOIN orders o USING (region) GROUP BY r.region
+SELECT '90'::interval minute, CAST('1:30' AS INTERVAL MINUTE TO SECOND), 2 > SOME (ARRAY[1]), (1 > NULL) IS NOT UNKNOWN
 
 -- sqlite
 SELECT "count(*)", t.[max( order_id )], region FROM (SELECT count(*), max( order_id ), region COLLATE NOCASE FROM orders) t
@@ -133,6 +136,9 @@ SELECT "a'b""c", 'd\'e\\', IF(manager <=> NULL, 1, 0), 7 DIV 2, 7 MOD 2, MOD(7, 
 SELECT region FROM regions WHERE manager REGEXP '^A' OR manager NOT RLIKE 'o' && BINARY region = 'east' ORDER BY 1 LIMIT 0, 3
 SELECT region, COUNT(*) n FROM orders GROUP BY region HAVING n > 100
 SELECT 1 + 1, CURRENT_DATE() FROM DUAL
+SELECT order_id AS 1st, t.30_days, 1e1, 0x41 FROM orders, (SELECT 30 AS 30_days) t WHERE ROW(order_id, 1) = ROW(2, 1)
+SELECT CONVERT(manager USING latin1), CHAR(65 USING utf8mb4), INSERT(region, 1, 1, 'x'), JSON_SET('{}', '$.a', 1), UTC_TIMESTAMP > UTC_DATE - 1, EXTRACT(DAY_MICROSECOND FROM '2024-01-02 03:04:05') FROM regions
+SELECT column_0, column_1 FROM (VALUES ROW(1, 'a'), ROW(2, 'b')) t
 
 -- bigquery
 SELECT DATE_TRUNC(order_date, MONTH), DATE_TRUNC(order_date, WEEK(MONDAY)), DATE_DIFF(CURRENT_DATE(), order_date, DAY), DATE_SUB(order_date, INTERVAL 7 DAY), EXTRACT(DAYOFWEEK FROM order_date) FROM `sales.orders`
@@ -146,8 +152,10 @@ SELECT region FROM orders UNION DISTINCT SELECT region FROM regions EXCEPT DISTI
 SELECT PERCENTILE_CONT(amount, 0.5) OVER (), LAST_VALUE(amount IGNORE NULLS) OVER (ORDER BY order_id), CAST([1] AS ARRAY<INT64>), ARRAY(SELECT AS STRUCT 1 a, 2 b) FROM orders
 SELECT * FROM (SELECT region, amount FROM orders) PIVOT (SUM(amount) AS s FOR region IN ('east', 'west' AS w))
 SELECT name, text FROM regions UNPIVOT (text FOR name IN (region, manager))
+SELECT ARRAY_FIRST(ARRAY<INT64>[1, 2]), CURRENT_DATETIME, LAX_INT64(JSON '1')
 
 -- snowflake
+SELECT DATEADD(d, column1, order_date), DATEDIFF(mins, order_date, order_date) FROM orders, VALUES (1), (2)
 SELECT DATEADD(day, -7, order_date), DATEDIFF('month', order_date, CURRENT_DATE()), DATE_TRUNC(QUARTER, order_date), IFF(amount > 1, 1, 0), amount::NUMBER(9, 1), TRY_CAST(region AS INT) FROM orders
 SELECT TOP 5 region, LISTAGG(DISTINCT region, ',') WITHIN GROUP (ORDER BY region), MEDIAN(amount) AS m, m * 2 AS twice FROM orders GROUP BY ALL
 SELECT order_id, LAG(amount) IGNORE NULLS OVER (ORDER BY order_id) AS earlier FROM "SALES"."ORDERS" WHERE region ILIKE ANY ('e%', $$w%$$) QUALIFY earlier > 1 // note
