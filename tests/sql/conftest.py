@@ -4,7 +4,8 @@ import psycopg
 import pytest
 
 from broker.sql import sqlite
-from tests.support.sales import postgres_sales, sqlite_copy
+from tests.support.mysql import mysql_server
+from tests.support.sales import copy_sales, postgres_sales, sqlite_copy
 
 WORLDS = {
     "full": (),
@@ -24,11 +25,23 @@ WORLDS = {
 @pytest.fixture(scope="session")
 def worlds(tmp_path_factory):
     """Connections by dialect and world. They are superusers' and see everything: only the guard is in the way."""
-    connections = {"postgres": {}, "sqlite": {}}
-    with ExitStack() as stack:
-        for name, changes in WORLDS.items():
-            dsn = postgres_sales(*changes)
+
+    def connect(dialect, dsn):
+        if dialect == "postgres":
+            return stack.enter_context(psycopg.connect(dsn, autocommit=True))
+        if dialect == "sqlite":
             copy = sqlite_copy(dsn, tmp_path_factory.mktemp("sales") / "sales.db")
-            connections["postgres"][name] = stack.enter_context(psycopg.connect(dsn, autocommit=True))
-            connections["sqlite"][name] = stack.enter_context(closing(sqlite.connect({"sales": copy})))
-        yield connections
+            return stack.enter_context(closing(sqlite.connect({"sales": copy})))
+        connection = stack.enter_context(mysql_server())
+        connection.execute("CREATE DATABASE sales")
+        connection.select_db("sales")
+        copy_sales(dsn, connection.cursor(), "%s")
+        return connection
+
+    class Engines(dict):
+        def __missing__(self, dialect):
+            return self.setdefault(dialect, {name: connect(dialect, dsn) for name, dsn in sources.items()})
+
+    sources = {name: postgres_sales(*changes) for name, changes in WORLDS.items()}
+    with ExitStack() as stack:
+        yield Engines()

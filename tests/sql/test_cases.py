@@ -3,10 +3,20 @@
 import pytest
 import sqlglot
 
-from tests.support.sales import CASES, DIALECTS, ROLE, TENANT, analyst_guard, analytic_queries, outcome, unordered
+from tests.support.sales import (
+    CASES,
+    DIALECTS,
+    ENGINES,
+    ROLE,
+    TENANT,
+    analyst_guard,
+    analytic_queries,
+    outcome,
+    unordered,
+)
 
 GUARDS = {dialect: analyst_guard(dialect) for dialect in DIALECTS}
-ON_ENGINES = [case for case in CASES if case["dialect"] in ("postgres", "sqlite") and case["expect"] != "deny"]
+ON_ENGINES = [case for case in CASES if case["dialect"] in ENGINES and case["expect"] != "deny"]
 
 
 def check(case):
@@ -41,7 +51,7 @@ def test_result(case, worlds):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "sql"), [(dialect, sql) for dialect in ("postgres", "sqlite") for sql in analytic_queries(dialect)]
+    ("dialect", "sql"), [(dialect, sql) for dialect in ENGINES for sql in analytic_queries(dialect)]
 )
 def test_analytic_query_keeps_its_rows_and_names(dialect, sql, worlds):
     verdict = GUARDS[dialect].check(sql, tenant=TENANT)

@@ -17,7 +17,7 @@ from broker.sql.dialects import DIALECTS as BY_NAME
 from broker.sql.recheck import recheck
 from broker.sql.tokens import Rejected
 from tests.support.postgres import new_database
-from tests.support.sales import CASES, DIALECTS, ROLE, TENANT, analyst_guard, outcome
+from tests.support.sales import CASES, DIALECTS, ENGINES, ROLE, TENANT, analyst_guard, outcome
 
 GUARDS = {dialect: analyst_guard(dialect) for dialect in DIALECTS}
 SETTING = "unnest(ARRAY['server_version']) t"
@@ -234,15 +234,18 @@ def test_a_tenant_table_needs_a_proper_tenant(tenant):
     assert not GUARDS["postgres"].check("SELECT amount FROM orders", tenant=tenant).allowed
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
-@pytest.mark.parametrize(("tenant", "count"), [("Bob O'Hara", 1), ("x' OR ''='", 0), ("x\\' OR TRUE --", 0)])
+@pytest.mark.parametrize("dialect", ENGINES)
+@pytest.mark.parametrize(
+    ("tenant", "count"),
+    [("Bob O'Hara", 1), ("Chloé Roy", 1), ("chloe roy", 0), ("x' OR ''='", 0), ("x\\' OR TRUE --", 0)],
+)
 def test_a_tenant_stays_text_even_in_a_hidden_column(dialect, tenant, count, worlds):
     guard = SqlGuard({"sales": {"regions": {"region": "TEXT"}}}, dialect, tenant_columns={"regions": "manager"})
     assert outcome(worlds[dialect]["full"], guard.check("SELECT COUNT(*) FROM regions", tenant).sql)[1] == [(count,)]
     assert not guard.check("SELECT manager FROM regions", tenant).allowed
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+@pytest.mark.parametrize("dialect", ENGINES)
 def test_a_query_cannot_supply_a_tenant_column_that_its_table_lacks(dialect, worlds):
     guard = SqlGuard(ROLE["schema"], dialect, tenant_columns={"orders": "renamed"})
     verdict = guard.check("SELECT (SELECT MAX(amount) FROM orders) FROM (SELECT '42' AS renamed) orders", tenant=TENANT)
@@ -254,7 +257,7 @@ def test_a_value_with_fields_does_not_turn_its_alias_into_a_call(worlds):
     assert outcome(worlds["postgres"]["full"], verdict.sql)[1] == [("a",)]
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+@pytest.mark.parametrize("dialect", ENGINES)
 def test_no_expression_sees_behind_a_mask(dialect, worlds):
     guard = analyst_guard(dialect, masked_columns=["sales.regions.manager"])
     verdict = guard.check("SELECT DISTINCT UPPER(manager), manager LIKE 'A%' FROM regions")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support.sales import TENANT, analyst_guard, outcome, unordered
+from tests.support.sales import ENGINES, TENANT, analyst_guard, outcome, unordered
 
 COLUMNS = {
     "orders": ["order_id", "region", "amount", "tenant_id", "card_number"],
@@ -14,6 +14,7 @@ SPELLINGS = ["{}", "sales.{}", '"{}"', "(SELECT * FROM {})", "(WITH orders AS (S
 VALUES = ["{}", "{}", "LOWER(CAST({} AS TEXT))", "LENGTH(CAST({} AS TEXT))", "{} IS NULL", "CAST({} AS INTEGER)"]
 AGGREGATES = ["COUNT({})", "MAX(CAST({} AS TEXT))", "COUNT(DISTINCT {})"]
 NESTINGS = [" AND EXISTS ({})", " OR t.region IN ({})", " AND 1 < (SELECT COUNT(*) FROM ({}) s)"]
+IN_MYSQL = {" AS TEXT)": " AS CHAR)", " AS INTEGER)": " AS SIGNED)", '"': "`", "FULL JOIN": "RIGHT JOIN"}
 CONDITIONS = [
     "{} IS NOT NULL",
     "CAST({} AS TEXT) LIKE '%7%'",
@@ -36,9 +37,7 @@ def generate(pick, depth=0):
     condition = pick(CONDITIONS).format(column())
     if depth < 2 and pick([True, False]):
         inner = generate(pick, depth + 1)
-        condition += pick(
-            [f" AND EXISTS ({inner})", f" OR t.region IN ({inner})", f" AND 1 < (SELECT COUNT(*) FROM ({inner}) s)"]
-        )
+        condition += pick(NESTINGS).format(inner)
     value = pick(AGGREGATES).format(pick(VALUES).format(column()))
     value = pick([value, value, f"RANK() OVER (ORDER BY {value})"])
     grouping = pick(["", " GROUP BY t.region", f" GROUP BY t.region HAVING COUNT({column()}) > 1"])
@@ -54,7 +53,7 @@ def generate(pick, depth=0):
     return query
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+@pytest.mark.parametrize("dialect", ENGINES)
 def test_results_depend_only_on_what_is_visible(dialect, worlds):
     guard, world = analyst_guard(dialect), worlds[dialect]
     seen = {"rows": 0, "would leak": 0}
@@ -68,6 +67,8 @@ def test_results_depend_only_on_what_is_visible(dialect, worlds):
     @given(st.randoms(use_true_random=True))
     def holds(random):
         sql = generate(random.choice)
+        for spelling, its_own in IN_MYSQL.items() if dialect == "mysql" else ():
+            sql = sql.replace(spelling, its_own)
         if verdict := guard.check(sql, tenant=TENANT):
             first, second = results(verdict.sql)
             assert first == second, sql

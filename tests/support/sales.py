@@ -1,4 +1,4 @@
-"""The sales database of tests/sql/data, on PostgreSQL and SQLite, and the guard for its analyst."""
+"""The sales database of tests/sql/data, on PostgreSQL, SQLite and MySQL, and the guard for its analyst."""
 
 import json
 import sqlite3
@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import psycopg
+import pymysql
 
 from broker.sql import SqlGuard
 from tests.support.postgres import new_database
@@ -14,6 +15,7 @@ DATA = Path(__file__).parents[1] / "sql" / "data"
 ROLE = json.loads((DATA / "role.json").read_bytes())
 CASES = [json.loads(line) for line in (DATA / "cases.jsonl").read_bytes().splitlines()]
 DIALECTS = ("postgres", "sqlite", "mysql", "bigquery", "snowflake")
+ENGINES = DIALECTS[:3]
 TENANT = ROLE["tenant_id"]
 TABLES = {
     "orders": "order_id INTEGER PRIMARY KEY, card_number TEXT, region TEXT, order_date DATE, amount DECIMAL(12, 2),"
@@ -46,12 +48,17 @@ def postgres_sales(*changes):
     return dsn
 
 
-def sqlite_copy(dsn, path):
-    with psycopg.connect(dsn) as source, closing(sqlite3.connect(path)) as copy, copy:
+def copy_sales(dsn, cursor, placeholder):
+    with psycopg.connect(dsn) as source:
         for table, columns in TABLES.items():
             rows = [[None if each is None else str(each) for each in row] for row in source.execute(f"TABLE {table}")]
-            copy.execute(f"CREATE TABLE {table} ({columns})")
-            copy.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            cursor.execute(f"CREATE TABLE {table} ({columns})")
+            cursor.executemany(f"INSERT INTO {table} VALUES ({', '.join([placeholder] * len(rows[0]))})", rows)
+
+
+def sqlite_copy(dsn, path):
+    with closing(sqlite3.connect(path)) as copy, copy:
+        copy_sales(dsn, copy, "?")
     return path
 
 
@@ -59,8 +66,8 @@ def outcome(connection, sql):
     """Column names and rows, or the error's whole text."""
     try:
         cursor = connection.execute(sql)
-        return [column[0] for column in cursor.description or ()], cursor.fetchall() if cursor.description else []
-    except (psycopg.Error, sqlite3.Error) as error:
+        return [column[0] for column in cursor.description or ()], [*cursor] if cursor.description else []
+    except (psycopg.Error, sqlite3.Error, pymysql.Error) as error:
         return str(error)
 
 

@@ -5,7 +5,7 @@ SELECT COUNT(*), sum( amount ), MIN(order_date), COUNT(DISTINCT region) FROM ord
 SELECT order_id+1, (order_id), ( amount ), -order_id, - - order_id, 1, 'a', NULL, 1.50, NOT order_id > 2 FROM orders WHERE order_id<5
 SELECT AMOUNT, Orders.Region FROM orders Orders WHERE order_id = 3
 SELECT r.region, r.manager, COUNT(*) AS n FROM regions r JOIN orders o ON o.region = r.region GROUP BY r.region
-SELECT r.region AS place, LOWER(r.manager), SUM(o.amount) FROM regions r JOIN orders o USING (region) GROUP BY 1 HAVING r.manager <> 'x' ORDER BY r.manager
+SELECT r.region AS place, LOWER(r.manager), SUM(o.amount) FROM regions r JOIN orders o USING (region) GROUP BY 1 HAVING COUNT(*) > 1 ORDER BY r.manager
 SELECT o.order_id, o.amount, COUNT(*) FROM orders o, regions r WHERE o.order_id < 9 GROUP BY o.order_id
 SELECT region, (SELECT MAX(amount) FROM orders o WHERE o.region = regions.region) FROM regions
 SELECT region, SUM((SELECT COUNT(*) FROM regions r WHERE o.order_id = 1)) AS n FROM orders o GROUP BY region
@@ -40,6 +40,7 @@ SELECT order_id AS संख्या, region AS ภูมิภาคที่,
 SELECT unknown FROM (SELECT 1 AS unknown) t WHERE NOT unknown > 1
 
 -- postgres sqlite
+SELECT r.region AS place, LOWER(r.manager), SUM(o.amount) FROM regions r JOIN orders o USING (region) GROUP BY 1 HAVING r.manager <> 'x' ORDER BY r.manager
 SELECT "amount" AS "Total ""Net""", 'x' || region FROM "sales"."orders" WHERE order_id = '5'
 SELECT COUNT(*) FILTER (WHERE region IS DISTINCT FROM 'east'), 1 IS NOT DISTINCT FROM 2, MAX(region) NOTNULL FROM orders
 SELECT a.region, b.region FROM regions a FULL JOIN regions b ON a.manager = b.manager ORDER BY 1 NULLS FIRST, 2 NULLS LAST
