@@ -68,7 +68,8 @@ def _read_key(jwk: Any, algorithms: Collection[str]) -> list[PyJWK]:
     if jwk.get("use", "sig") not in ("sig", "jwt-svid") or not is_for_signatures:
         raise ValueError("is not for signatures, by its `use` or `key_ops`")
     if not (names := fitting(jwk, algorithms)):
-        raise ValueError(f"suits none of {', '.join(algorithms)}")
+        kind = ", ".join(f"{name} {jwk.get(name)!r:.30}" for name in ("kty", "crv", "alg"))
+        raise ValueError(f"suits none of {', '.join(algorithms)}, with {kind}")
     try:
         keys = [PyJWK(jwk, name) for name in names]
     except (PyJWTError, TypeError, ValueError) as error:

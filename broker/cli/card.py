@@ -76,7 +76,10 @@ def show(source: Source, networks: Networks = None, as_json: JsonOption = False)
         "hash": document_hash(canonical(served)),
         "oddities": card.oddities,
     }
-    lines = [f"{card.name}: {report['description']}", f"signature: {'not verified' if signed else 'none'}"]
+    lines = [
+        f"{card.name or '(no name)'}: {report['description']}",
+        f"signature: {'not verified' if signed else 'none'}",
+    ]
     lines += [f"endpoint: {each.url} ({each.binding} {each.version})" for each in card.endpoints]
     lines += [f"credential: {scheme}" for scheme in card.schemes]
     lines += [f"skill: {skill.get('id', '')}: {skill.get('description', '')}" for skill in card.skills]

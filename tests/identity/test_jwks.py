@@ -125,7 +125,7 @@ async def test_keys_from_a_file(tmp_path, trusting, idp, encoding):
     [
         ('{"keys":\n}', "keys.json: not JSON: line 2"),
         ('{"keys": [], "keys": []}', "keys.json: the key 'keys' is repeated"),
-        ('{"kty": "EC", "crv": "P-384", "kid": "a"}', "key 'a' suits none of RS256, ES256"),
+        ('{"kty": "EC", "crv": "P-384", "kid": "a"}', "key 'a' suits none of RS256, ES256, with kty 'EC', crv 'P-384'"),
     ],
 )
 async def test_the_log_says_what_is_wrong_with_a_file(tmp_path, trusting, idp, caplog, content, cause):
