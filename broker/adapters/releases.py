@@ -21,6 +21,8 @@ class Framework:
             with needing(self._extra, "genai_prices"):
                 yield
         except MissingExtra as error:
+            if isinstance(error.__cause__, MissingExtra):  # from `require`
+                raise error.__cause__ from None
             if all(map(_version, [*self.tested, "genai-prices"])):
                 raise self.unsupported(str(error.__cause__)) from error.__cause__
             raise

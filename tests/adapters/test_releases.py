@@ -60,7 +60,7 @@ def test_a_renamed_hook_or_internal_stops_the_import(name, monkeypatch):
         for attribute in attributes:
             with monkeypatch.context() as patch:
                 rename(owner, attribute, patch)
-                with pytest.raises(MissingExtra, match=rf"cannot gate .* 99\.0: it has no .*\.{attribute}\b.*pip"):
+                with pytest.raises(MissingExtra, match=rf"^[^:]* 99\.0: it has no .*\.{attribute}\b.*pip"):
                     exec(program, {})
 
 
