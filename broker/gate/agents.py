@@ -55,7 +55,7 @@ class Agent(AgentClient):
     async def accept(self, grant: str) -> Gate:
         """Take up a grant that was issued to this workload."""
         return await self._gate(
-            "Broker.Accept", pb.GrantRequest(grant=sendable(grant, "grant", Reason.INVALID_GRANT).strip())
+            "Broker.Accept", pb.GrantRequest(grant=bare_token(sendable(grant, "grant", Reason.INVALID_GRANT)))
         )
 
     async def _gate(self, method: str, request: Any) -> Gate:

@@ -67,7 +67,7 @@ class Job(JobView):
         request = pb.ReplyRequest(
             grant=self._holding.token,
             id=self.id,
-            reply_id=id or new_id(),
+            reply_id=sendable(id or new_id(), "id"),
             text=sendable(text, "text"),
             input_json="" if input is None else to_json(input, "input", Reason.INVALID_HANDOFF),
         )

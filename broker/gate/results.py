@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -81,6 +82,8 @@ def _fields(value: Any, by_name: bool) -> Any:
         return {str(key): _fields(value[key], by_name) for key in value.keys()}  # noqa: SIM118 (a row yields values)
     if isinstance(value, list | tuple | set | frozenset):
         return [_fields(item, by_name) for item in value]
+    if isinstance(value, Iterator | AsyncIterator):
+        raise TypeError("what it will give cannot be known")
     return msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath if by_name else _texts)
 
 

@@ -60,7 +60,7 @@ def test_the_budget_that_arrived_can_be_passed_on(hub):
 
 def test_a_grant_may_come_from_a_file(hub):
     job = hub.start().delegate("tickets", goal="Go")
-    assert hub.agent("tickets").accept(f" {job.grant}\r\n").grant == job.grant
+    assert hub.agent("tickets").accept(f"\ufeff {job.grant}\r\n").grant == job.grant
 
 
 @pytest.mark.parametrize("wrong", [{"budget": 5}, {"budget": "5m"}, {"budget": [1]}, {"tools": 5}, {"tools": [5]}])

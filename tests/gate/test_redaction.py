@@ -96,6 +96,12 @@ def test_a_secret_is_found_inside_longer_base64(gate, encode, before):
     assert len(shown.replace("[redacted]", "")) <= len("Basic ") + 12
 
 
+def test_a_lazy_result_that_could_give_the_secret_later_is_withheld(gate):
+    for usd, wrap in enumerate((iter, lambda lines: {"lines": (line for line in lines)}), 1):
+        with refused("invalid_result"):
+            gate.call("issue_refund", {"amount_usd": usd}, lambda wrap=wrap, **_: wrap([current_call().secret]))
+
+
 def test_a_secret_is_found_in_nested_bytes_and_in_an_objects_text(gate):
     assert SECRET not in str(gate.call("issue_refund", {"amount_usd": 1}, lambda **_: [f"k{SECRET}!".encode()]))
     assert SECRET not in str(gate.call("issue_refund", {"amount_usd": 2}, lambda **_: Response()))
