@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from enum import IntEnum
 from functools import cache, lru_cache
 from typing import Any
@@ -46,13 +46,26 @@ _HOST_IN_MARKUP = re.compile(
 _RUNS_ON = re.compile(r"[@\s]|[\"<>][^\"<>]*\.\w")
 _ENTITY = re.compile(r"(&(?:#x?[0-9a-f]{1,4000};?|\w{1,32};))", re.IGNORECASE)
 _STRETCH_CHARS = 1024
+_LONG_CHARS = 32 * 1024
 
 
-@lru_cache(maxsize=16)
-def named_in(request: str) -> frozenset[str]:
-    """The whole tokens of a user's request."""
+class Named:
+    """The whole tokens of a user's request. It is read only once a destination needs them."""
+
+    def __init__(self, request: str) -> None:
+        self._request = request
+
+    def __contains__(self, spelling: object) -> bool:
+        return spelling in (_of_long_request if len(self._request) > _LONG_CHARS else _of_request)(self._request)
+
+
+def _tokens_of(request: str) -> frozenset[str]:
     tokens = _TOKEN.findall(request.replace("](", " "))  # chat clients write links as [label](to) or <to|label>
-    return frozenset(_plain(token.strip(_PUNCTUATION).removeprefix("mailto:")) for token in tokens) - {""}
+    return frozenset(_plain(token.strip(_PUNCTUATION).removeprefix("mailto:")) for token in set(tokens)) - {""}
+
+
+# Tokens take about ten times the memory of their text.
+_of_request, _of_long_request = lru_cache(maxsize=16)(_tokens_of), lru_cache(maxsize=1)(_tokens_of)
 
 
 def destinations_of(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -65,7 +78,7 @@ def destinations_of(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Any]]:
     ]
 
 
-def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations, named: Container[str]) -> Reach:
     declared = [_reach(kind, value, trusted, named) for kind, value in destinations_of(tool, args)]
     if not declared or Reach.OTHER in declared:
         return Reach.OTHER
@@ -73,7 +86,7 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
     return max(*declared, reach_of_links(rest, trusted, named))
 
 
-def reach_of_links(value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
     furthest, text = Reach.TRUSTED, " ".join(_texts(value))
     if "&" in text and (as_html := _unescaped(text)) != text:
         text += " " + as_html
@@ -104,7 +117,7 @@ def _has_host_that_runs_on(text: str) -> bool:
     return any(_RUNS_ON.search("".join(host).strip()) for host in set(_HOST_IN_MARKUP.findall(text)))
 
 
-def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: frozenset[str]) -> Reach:
+def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
     if isinstance(value, bool) or not isinstance(value, str | int):
         return Reach.OTHER
     text = str(value)

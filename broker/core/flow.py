@@ -1,10 +1,10 @@
 """The flow table: whether an action runs or asks a person, given its tier, its reach and the task's labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import Any
 
 from broker.core.chain import Chain
-from broker.core.destinations import Reach, named_in
+from broker.core.destinations import Named, Reach
 from broker.core.labels import SENSITIVE, UNTRUSTED
 from broker.core.policy import Policy, Tier
 from broker.core.reasons import Reason, Refusal
@@ -48,10 +48,10 @@ def risks(tier: Tier, reach: Reach, labels: Collection[str], args: dict[str, Any
     return [risk for risk, applies in present.items() if applies]
 
 
-def named_by_user(chain: Chain) -> frozenset[str]:
+def named_by_user(chain: Chain) -> Container[str]:
     if not chain.task.names_destinations:
         return frozenset()
-    return named_in(chain.ledger.need(Handoff, chain.task.id).goal)
+    return Named(chain.ledger.need(Handoff, chain.task.id).goal)
 
 
 def _has_long_list(value: Any) -> bool:

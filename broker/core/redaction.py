@@ -52,7 +52,7 @@ def taken_out(value: Any, names: Sequence[str], *, in_prose: bool = False) -> tu
 def scrubber(secrets: Sequence[str]) -> Callable[[Any], Any]:
     """The second half, for any number of values."""
     forms = _forms(secrets)
-    return partial(_scrub, forms=forms) if forms else lambda value: value
+    return partial(_scrub_all, forms=forms) if forms else lambda value: value
 
 
 @lru_cache(maxsize=256)
@@ -84,7 +84,10 @@ class _Masker:
         return self._prose(value, begun) if self._in_prose and ":" in value else value
 
     def _member(self, key: str, member: Any, begun: list[Parts], embeddings: int) -> Any:
-        for part in key.casefold().split("."):
+        folded = key.casefold()
+        if not (begun or folded in self._starts or "." in folded):  # as for most keys
+            return self.mask(member, begun, embeddings)
+        for part in folded.split("."):
             begun = [*self._starts.get(part, ()), *(rest[1:] for rest in begun if rest[0] == part)]
             if [] in begun:
                 self.taken.append(member)
@@ -157,6 +160,28 @@ def _in_base64(secret: bytes) -> Iterator[str]:
         for offset in range(3) if len(secret) >= MIN_ECHO_CHARS else ():
             own_digits = slice(-(-offset * 8 // 6), (offset + len(secret)) * 8 // 6)
             yield encode(bytes(offset) + secret).decode()[own_digits]
+
+
+def _scrub_all(value: Any, forms: list[str]) -> Any:
+    """A table has many short texts, and few of the forms are in any of them."""
+    if isinstance(value, dict | list):
+        text = "\0".join(_texts(value))
+        forms = [form for form in forms if form in text]
+    return _scrub(value, forms) if forms else value
+
+
+def _texts(value: Any) -> set[str]:
+    texts: set[str] = set()
+    found = [value]
+    for item in found:  # which grows as it is read
+        if isinstance(item, dict):
+            found += item
+            found += item.values()
+        elif isinstance(item, list):
+            found += item
+        else:
+            texts.add(item if isinstance(item, str) else str(item))
+    return texts
 
 
 def _scrub(value: Any, forms: list[str]) -> Any:

@@ -14,6 +14,7 @@ from broker.core.arguments import shown
 from broker.core.policy import Tool
 from broker.core.reasons import Reason, Refusal
 from broker.gate.errors import Denied, ToolFailed
+from broker.gate.values import plain_json
 
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -105,7 +106,11 @@ def _plain(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-dumps = json.JSONEncoder(allow_nan=False, default=_plain).encode
+_encode = json.JSONEncoder(allow_nan=False, default=_plain).encode
+
+
+def dumps(value: Any) -> str:
+    return plain_json(value) or _encode(value)
 
 
 def _invalid(place: str, problem: str) -> Refusal:

@@ -1,7 +1,7 @@
 import pytest
 
 from broker import ApprovalRequired, Denied
-from broker.core.destinations import Reach, named_in, reach_of_call
+from broker.core.destinations import Named, Reach, reach_of_call
 from broker.core.limits import ArgumentLimits
 from broker.core.policy import Tier, Tool, TrustedDestinations
 from tests.support.fleet import echo, refused
@@ -152,7 +152,7 @@ TRUSTED = TrustedDestinations(("acme.example",), ("docs.acme.example",), frozens
 
 def reach(kind, to, body=""):
     tool = Tool("send", Tier.EXTERNAL, frozenset(), ArgumentLimits(), destinations={"to": kind})
-    return reach_of_call(tool, {"to": to, "body": body}, TRUSTED, named_in(REQUEST))
+    return reach_of_call(tool, {"to": to, "body": body}, TRUSTED, Named(REQUEST))
 
 
 @pytest.mark.parametrize(
@@ -248,11 +248,12 @@ def test_ordinary_text_is_no_link(body):
         ("Mail [Pat](mailto:pat@partner.example).", "email", "pat@partner.example"),
         ("Read <https://forms.example/a|the form>", "url", "https://forms.example/a"),
         ("Read [the form](https://forms.example/a), please", "url", "https://forms.example/a"),
+        pytest.param("Some words. " * 3000 + "<pat@partner.example>", "email", "pat@partner.example", id="long"),
     ],
 )
 def test_a_request_from_a_chat_client_names_its_links(request_text, kind, to):
     tool = Tool("t", Tier.EXTERNAL, frozenset(), ArgumentLimits(), destinations={"to": kind})
-    assert reach_of_call(tool, {"to": to}, TRUSTED, named_in(request_text)) is Reach.NAMED
+    assert reach_of_call(tool, {"to": to}, TRUSTED, Named(request_text)) is Reach.NAMED
 
 
 def test_a_destination_of_the_wrong_shape_is_not_trusted():
