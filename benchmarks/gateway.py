@@ -90,7 +90,7 @@ def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
     listen = Listen(mtls="127.0.0.1:0" if tls else None, tokens="127.0.0.1:0", http="127.0.0.1:0")
     workspace = harness.make_workspace(folder, policy, listen=listen, tls=Tls(enabled=tls))
     workspace.path("echo.token").write_text("the echo agent's token")
-    with session(workspace.folder) as admin:
+    with session(None, workspace.folder) as admin:
         admin.approve_card("echo", admin.fetch_card("echo").hash)
     headers = {
         "Authorization": f"Bearer {workspace.issuer.workload_token('orchestrator')}",

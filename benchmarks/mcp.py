@@ -94,7 +94,7 @@ async def _workspace(folder: Path, server: dict, tools: int) -> Workspace:
 
 
 def _approve_all(workspace: Workspace) -> None:
-    with session(workspace.folder) as admin:
+    with session(None, workspace.folder) as admin:
         seen = admin.rpc("Mcp.ListServers", pb.ListServersRequest()).servers[0].definitions
         hashes = {each.tool: each.hash for each in seen}
         admin.rpc("Mcp.ApproveDefinitions", pb.DefinitionsRequest(server="echo", tools=hashes))

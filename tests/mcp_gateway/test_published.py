@@ -113,7 +113,7 @@ async def test_the_manuals_policy_with_an_approval_while_the_client_runs(tmp_pat
         changes = mode == "auto" and await stack.enter_async_context(client.listen(tools_list_changed=True))
         assert await names(client) == set()
         await look(workspace, "files", again=False)
-        with session(workspace.folder) as admin:
+        with session(None, workspace.folder) as admin:
             [seen] = admin.rpc("Mcp.ListServers", pb.ListServersRequest()).servers
             hashes = {each.tool: each.hash for each in seen.definitions if each.tool}
             admin.rpc("Mcp.ApproveDefinitions", pb.DefinitionsRequest(server="files", tools=hashes))
@@ -163,7 +163,7 @@ async def test_a_coding_agent_under_the_shipped_policy(repository):
 
     async def approved(tool, *command):
         pending = refusal(await run(tool, *command))
-        with session(repository / "state", name="dev", roles=["developer"], in_tenant="local") as person:
+        with session(None, repository / "state", name="dev", roles=["developer"], in_tenant="local") as person:
             person.approve(pending["approval_id"])
         return data(await run(tool, *command))
 
