@@ -76,10 +76,12 @@ def as_yaml(server: str, entry: Json | None, tools: list[Draft]) -> str:
 
 
 def _arguments(schema: Json) -> list[str]:
-    required = schema.get("required", [])
+    properties, required = schema.get("properties", {}), schema.get("required", [])
+    if not (isinstance(properties, dict) and isinstance(required, list)):
+        return []  # its review says that the schema cannot be used
     return [
         f"      {_quoted(name)}: {{{'' if name in required else 'optional: true'}}}"
-        for name in schema.get("properties", {})
+        for name in properties
         if re.fullmatch(r"[\w$@:-]+", name, re.ASCII)
     ]
 

@@ -60,7 +60,7 @@ def server(answer: Answer, notices: Notices) -> Server[Any]:
                 raise _as_error(refusal) from None
             result = results.refused(refusal)
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            result = _before_2026(result)
+            result = before_2026(result)
         return {**result, **_NOT_CACHED, "resultType": "complete"}  # the SDK drops what a method or revision lacks
 
     built = _Server(GATEWAY.name, version=GATEWAY.version)
@@ -101,7 +101,7 @@ def progress_to(context: Context) -> AbstractContextManager[progress.Report | No
     return progress.paced(context.session.report_progress) if is_wanted else nullcontext()
 
 
-def _before_2026(result: Json) -> Json:
+def before_2026(result: Json) -> Json:
     """Structured content could only be an object then. The SDK would fail a whole list, or a call that has run."""
     if "tools" in result:
         return {

@@ -1,4 +1,4 @@
-from tests.fuzz import documents, gateway
+from tests.fuzz import documents, gateway, mcp
 
 TARGETS = {
     "cards": documents.Cards,
@@ -10,4 +10,7 @@ TARGETS = {
     "grpc-requests": gateway.GrpcRequests,
     "http-requests": gateway.HttpRequests,
     "vendor-answers": gateway.VendorAnswers,
+    "mcp-requests": mcp.Requests,
+    "mcp-answers": mcp.Answers,
+    "mcp-definitions": mcp.Definitions,
 }

@@ -11,6 +11,7 @@ from tests.fuzz.target import Target
 from tests.fuzz.targets import TARGETS
 
 ROUNDS = {"policies": 150, "evidence": 60, "signed-evidence": 60, "http-requests": 100, "cards": 200}
+ROUNDS |= {"mcp-requests": 150, "mcp-answers": 20, "mcp-definitions": 60}
 
 
 def fuzz(target, rounds):
