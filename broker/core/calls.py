@@ -26,6 +26,7 @@ class CallRequest(msgspec.Struct):
     attempt: str = ""
     rules_digest: str = ""
     local_refusal: Refusal | None = None
+    parsed: dict[str, Any] | None = None  # if the broker itself wrote `args` from this, within the limits on JSON
 
 
 class Admission(msgspec.Struct):
@@ -44,7 +45,7 @@ def admit(chain: Chain, request: CallRequest, read_secret: Callable[[Secret], st
         raise Refusal(Reason.STALE_RULES, "the policy has changed")
     if request.local_refusal and not request.args and request.tool in rulebook.tools:
         raise request.local_refusal  # the gate could not send the arguments, and knows why
-    asked = proposal = proposals.propose(chain, request.tool, proposals.parse_arguments(request.args))
+    asked = proposal = proposals.propose(chain, request.tool, request.parsed or proposals.parse_arguments(request.args))
     tool = asked.tool
     # 2. What only the agent's machine can check.
     if request.local_refusal:

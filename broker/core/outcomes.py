@@ -29,6 +29,7 @@ class Report(msgspec.Struct):
     result_digest: str = ""
     message: str = ""
     notes: str = ""
+    is_own: bool = False  # the broker itself wrote `result`, within the limits on JSON
 
 
 def find(chain: Chain, call_id: str) -> Call:
@@ -82,9 +83,10 @@ def settle_by_operator(chain: Chain, call: Call, run: int, outcome: Report, oper
 def _settle(chain: Chain, call: Call, outcome: Report, source: dict[str, str]) -> None:
     redact = chain.authority.redacted_names
     text: dict[str, Any] = {}
-    if outcome.result:
+    is_short = len(outcome.result) <= RECORDED_RESULT_CHARS
+    if outcome.result and (is_short or not outcome.is_own):
         result = jsontext.decode(outcome.result.encode(), "result", Reason.INVALID_REQUEST)
-        if len(outcome.result) <= RECORDED_RESULT_CHARS:
+        if is_short:
             text["result"] = masked(result, redact)
     if outcome.notes:
         text["notes"] = masked(jsontext.decode(outcome.notes.encode(), "notes", Reason.INVALID_REQUEST), redact)

@@ -38,11 +38,15 @@ def as_json(value: Any) -> bytes:
     return _encode(f"<{type(value).__name__}>")
 
 
+def size_problem(tool: Tool, text: bytes) -> str | None:
+    limit = min(tool.max_result_bytes, jsontext.MAX_BYTES)
+    return f"the result has {len(text)} bytes, and the limit is {limit}" if len(text) > limit else None
+
+
 def screened(tool: Tool, value: Any, secrets: list[str]) -> Result:
     text = as_json(value)
-    limit = min(tool.max_result_bytes, jsontext.MAX_BYTES)
-    if len(text) > limit:
-        return Result(None, b"", f"the result has {len(text)} bytes, and the limit is {limit}")
+    if problem := size_problem(tool, text):
+        return Result(None, b"", problem)
     if jsontext.too_deep(text):
         return Result(None, b"", f"the result is nested more than {jsontext.MAX_DEPTH} deep")
     if tool.result is None and not tool.redact and not secrets:

@@ -1,9 +1,10 @@
 """What the SDK's client session sends through. The SDK's own transports bound no read and check no address."""
 
 import contextlib
+import gc
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,8 +20,6 @@ from broker.outbound.guard import OutboundError
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
-
-_CONTAINERS = (dict, list)
 
 Json = dict[str, Any]
 
@@ -58,13 +57,18 @@ def parse(data: bytes) -> Message:
         message = _decode(data)
     except (ValueError, RecursionError):
         raise OutboundError("the answer is not a JSON-RPC message") from None
-    # On the value, where a long text costs nothing.
-    level: list[Any] = [message.result, message.error and message.error.data]
+    if too_deep(message.result, message.error and message.error.data):
+        raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")
+    return message
+
+
+def too_deep(*values: object) -> bool:
+    """Of parsed JSON, where a long text costs nothing. The collector lists what each level holds, at C's speed."""
+    level: Sequence[object] = values
     for _ in range(jsontext.MAX_DEPTH):
-        if not (level := [each for each in level if isinstance(each, _CONTAINERS)]):
-            return message
-        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
-    raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(isinstance(each, dict | list) for each in level)
 
 
 def cancellation(request: Json) -> Json:

@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
-import msgspec
-
 from broker.core import calls, jsontext, mcp_calls, mcp_resources, outcomes, tracing
 from broker.core.addresses import is_under
 from broker.core.arguments import values_at
@@ -27,7 +25,7 @@ from broker.gate.holding import new_id
 from broker.gate.values import from_json, to_json
 from broker.mcp import results
 from broker.mcp.catalog import Catalog, Watched
-from broker.mcp.channel import Json, encode
+from broker.mcp.channel import Json, too_deep
 from broker.mcp.code import CodeRunner
 from broker.mcp.invoking import Client, Ending, Invocation, cancelled, invalid_result, invoke
 from broker.mcp.progress import Report
@@ -110,8 +108,10 @@ class Gateway:
             task.exception()  # its client may have left
 
     async def _call(self, caller: Caller, kind: str, name: str, args: Json, call_id: str, client: Client) -> Json:
-        service, text = self.service, _as_text(args)
-        attempt = new_id()
+        service, attempt, encoded = self.service, new_id(), jsontext.encode(args)
+        # The quick encoder writes NaN as null, so the strict one has the last word wherever there is a null.
+        text = to_json(args, "arguments", Reason.INVALID_ARGUMENTS) if b"null" in encoded else encoded.decode()
+        parsed = None if len(encoded) > jsontext.MAX_BYTES or too_deep(args) else args  # else the decision refuses it
 
         async def decide(decision: Callable[[Chain], T]) -> T:
             return await as_caller(service, caller, "call", decision, target=name, args=text)
@@ -123,7 +123,7 @@ class Gateway:
                 if watched is None or not (watched is just_read or watched.is_current()):
                     return plan.served
                 serves_hash = watched.hash_of(plan.served)
-            request = calls.CallRequest(name, text, call_id, attempt, "", self._local_refusal(plan, args))
+            request = calls.CallRequest(name, text, call_id, attempt, "", self._local_refusal(plan, args), parsed)
             leave, generation = mcp_calls.admit(chain, request, plan.served, serves_hash, service.read_secret)
             return _Admitted(plan, leave, generation, chain.grant.id, watched if plan.served else None)
 
@@ -142,7 +142,7 @@ class Gateway:
             return results.replayed(leave.result) if kind == "tool" else from_json(leave.result)
 
         # 2. The run. An approver may have edited the arguments, so they are looked at again.
-        admitted = msgspec.json.decode(leave.args)
+        admitted = args if leave.args == encoded else jsontext.load(leave.args)
         given = {key: value for key, value in admitted.items() if key not in plan.tool.inject}
         if client.has_cancelled:
             ending = cancelled(started=False)
@@ -210,12 +210,6 @@ class Gateway:
             return Ending("unknown", Refusal(Reason.INTERNAL, "the sandbox failed during the run"))
 
 
-def _as_text(args: Json) -> str:
-    """The quick encoder writes NaN as null, so the strict one has the last word wherever there is a null."""
-    text = encode(args)
-    return to_json(args, "arguments", Reason.INVALID_ARGUMENTS) if b"null" in text else text.decode()
-
-
 def _plan(chain: Chain, kind: str, name: str) -> _Plan:
     policy = chain.authority.policy
     rules, served = chain.authority.rulebook(chain.permissions()), policy.served.get(name)
@@ -248,7 +242,7 @@ def _outcome(plan: _Plan, args: Json, ending: Ending, *, stored: bool) -> tuple[
         text, ending = result.text, ending._replace(answer=result.value)
         if result.problem:
             ending = Ending("invalid_result", invalid_result(result.problem), True)
-    outcome = outcomes.Report(ending.how, result_digest=jsontext.digest(text))
+    outcome = outcomes.Report(ending.how, result_digest=jsontext.digest(text), is_own=True)
     if tool.tier is Tier.READ and ending.how in ("unknown", "timed_out", "cancelled"):
         outcome.how = "failed"  # a read has no effect to be unsure of
     notes: Json = {"server": served.server, served.kind: served.name} if served else {}

@@ -7,8 +7,6 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from broker.core import jsontext
 from broker.core.mcp_definitions import Definition
 from broker.core.policy import Tool
@@ -16,8 +14,8 @@ from broker.core.reasons import Refusal
 from broker.core.redaction import MAX_ECHOES, scrubber, taken_out
 from broker.core.schemas import schema_problem
 from broker.gate.errors import denied
-from broker.gate.results import Result, screened
-from broker.mcp.channel import Json
+from broker.gate.results import Result, size_problem
+from broker.mcp.channel import Json, encode
 from broker.sandbox.run import File, Outcome
 
 _KEPT = ("content", "structuredContent", "isError", "contents", "messages", "description")
@@ -63,14 +61,14 @@ def _file_block(file: File) -> Json:
 
 def checked(tool: Tool, definition: Definition | None, answer: Json, secrets: list[str]) -> Result:
     """The policy's `result` and `redact` speak of the tool's data, and its size cap of the whole answer."""
-    secrets, bare = list(secrets), msgspec.structs.replace(tool, result=None, redact=())
+    secrets = list(secrets)
 
     def redacted(data: Any) -> Any:
         shown, hidden = taken_out(data, tool.redact, in_prose=True)
         secrets.extend(hidden)
         return shown
 
-    whole = screened(bare, _changed({key: answer[key] for key in _KEPT if key in answer}, None), [])
+    whole = _measured(tool, _changed({key: answer[key] for key in _KEPT if key in answer}, None))
     if whole.problem:
         return whole
     if not answer.get("isError"):
@@ -82,7 +80,14 @@ def checked(tool: Tool, definition: Definition | None, answer: Json, secrets: li
     shown = _changed(whole.value, redacted) if tool.redact else whole.value
     if secrets:
         shown = _changed(shown, scrubber(list(dict.fromkeys(secrets))[:_MAX_SECRETS]))
-    return whole if shown == whole.value else screened(bare, shown, [])
+    return whole if shown == whole.value else _measured(tool, shown)
+
+
+def _measured(tool: Tool, result: Json) -> Result:
+    """Its depth was checked when it came, and masking adds none."""
+    text = encode(result)
+    problem = size_problem(tool, text)
+    return Result(None, b"", problem) if problem else Result(result, text, None)
 
 
 def _changed(part: Any, change: Callable[[Any], Any] | None) -> Any:

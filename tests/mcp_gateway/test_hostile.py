@@ -10,10 +10,11 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Listener
 from mcp import Client, MCPError
 
-from broker.core import pins
+from broker.core import jsontext, pins
 from broker.core.mcp_resources import check_address
 from broker.core.reasons import Refusal
 from broker.mcp import front
+from broker.mcp.channel import too_deep
 from broker.mcp.gateway import Gateway
 from broker.mcp.notices import Notices
 from broker.service.runtime import Service
@@ -162,6 +163,15 @@ async def test_a_caller_cannot_trip_the_breaker_with_requests_that_the_server_tu
             assert await error_of(client, "act", status=status) == "invalid_arguments"
         errors = [await error_of(client, "act", status=status) for status in (500, 503, 200)]
         assert errors == ["peer_failed", "peer_failed", "breaker_open"]
+
+
+@pytest.mark.parametrize("innermost", ["[]", "{}", "[1]", '{"a": "[["}'])
+@pytest.mark.parametrize("wrapping", ["[1, %s]", '{"a": %s}'])
+def test_depth_is_the_same_on_a_value_as_on_its_text(innermost, wrapping):
+    text = innermost
+    for depth in range(2, 68):
+        text = wrapping % text
+        assert too_deep(json.loads(text)) == jsontext.too_deep(text.encode()) == (depth > 64)
 
 
 def nested(depth):
