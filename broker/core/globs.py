@@ -14,6 +14,13 @@ from itertools import dropwhile
 Glob = tuple[str, ...]
 
 
+def checked(text: str) -> str:
+    """Raises ValueError for a pattern that would match nothing, and so keep nothing out."""
+    if {"", ".", ".."} & set(text.removesuffix("/").split("/")) or "\\" in text or text.startswith(("~", "!")):
+        raise ValueError("expected a pattern that starts inside the folder, such as .git, secrets/*.json or **/.env")
+    return text.removesuffix("/").removesuffix("/**")
+
+
 def _folded(name: str) -> str:
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name.casefold())
 

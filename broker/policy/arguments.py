@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from broker.core import globs
 from broker.core.addresses import absolute_path
 from broker.core.bounds import Scalar, compile_pattern
 from broker.core.commands import MORE
@@ -31,12 +32,6 @@ def _root(text: str) -> str:
     return posixpath.normpath(text)
 
 
-def _glob(text: str) -> str:
-    if {"", ".", ".."} & set(text.removesuffix("/").split("/")) or "\\" in text or text.startswith(("~", "!")):
-        raise ValueError("expected a pattern that starts inside the folder, such as .git, secrets/*.json or **/.env")
-    return text.removesuffix("/").removesuffix("/**")
-
-
 def _form(words: tuple[str, ...]) -> tuple[str, ...]:
     if not words or words[0] == MORE or MORE in words[:-1]:
         raise ValueError(f"expected a program and its arguments, with {MORE} only at the end: [git, log, {MORE}]")
@@ -44,7 +39,7 @@ def _form(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 AbsolutePath = Annotated[str, AfterValidator(_root)]
-Glob = Annotated[str, AfterValidator(_glob)]
+Glob = Annotated[str, AfterValidator(globs.checked)]
 Form = Annotated[tuple[str, ...], AfterValidator(_form)]
 Choice = Annotated[Scalar, PlainValidator(_scalar), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 

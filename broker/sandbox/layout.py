@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -61,7 +62,8 @@ def keeping_out(settings: SandboxSettings, folder: Path) -> SandboxSettings:
     if workspace == folder or any(folder.is_relative_to(Path(path).resolve()) for path in shown):
         raise InputError(f"the sandbox would show the broker's working folder {folder}")
     if workspace and folder.is_relative_to(workspace):
-        return replace(settings, hidden=(*settings.hidden, glob.escape(str(folder.relative_to(workspace)))))
+        pattern = re.sub(r"^[~!]|\\", "?", glob.escape(str(folder.relative_to(workspace))))  # which no pattern may hold
+        return replace(settings, hidden=(*settings.hidden, pattern))
     return settings
 
 

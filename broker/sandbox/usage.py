@@ -11,6 +11,7 @@ _PROPORTIONAL = re.compile(rb"^(?:Pss_Anon|SwapPss|VmPTE):\s+(\d+) kB", re.MULTI
 _BYTES_PER_INODE = 1024  # of kernel memory, which a tmpfs's size does not count
 _BYTES_PER_SOCKET = 256 * 1024  # about what Linux lets one queue, which is in no process's figures
 _SOCKETS = re.compile(rb"^sockets: used (\d+)", re.MULTILINE)
+_SWITCHES = re.compile(rb"ctxt_switches:\s+(\d+)")
 _GONE = (FileNotFoundError, ProcessLookupError)
 
 
@@ -67,12 +68,15 @@ def socket_buffers(proc: int) -> int:
 
 
 def work_done(proc: int) -> dict[str, list[bytes]]:
-    """Differs from the last time if a process has come or gone, or has used a tick of the processor."""
+    """Differs from the last time if a process has come or gone, or has run. Megabytes take less than a tick."""
     work = {}
     for pid in filter(str.isdigit, os.listdir(proc)):
         with contextlib.suppress(*_GONE):
             fields = _read(proc, f"{pid}/stat").rpartition(b")")[2].split()
             work[pid] = fields[7:15]  # page faults and times, its children's too
+            for thread in _names(proc, f"{pid}/task"):
+                with contextlib.suppress(*_GONE):
+                    work[pid] += _SWITCHES.findall(_read(proc, f"{pid}/task/{thread}/status"))
     return work
 
 

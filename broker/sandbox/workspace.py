@@ -12,6 +12,8 @@ from broker.errors import InputError
 
 Guard = Literal["pinned", "protected", "hidden"]
 
+_CONFIG, _KEY = "broker.yaml", "keys/grants.json"  # together they mark a broker's working folder
+
 
 class Workspace:
     """The workspace as one run found it. Code from an earlier run may have left links anywhere in it."""
@@ -24,11 +26,22 @@ class Workspace:
         if Path("/tmp").is_relative_to(self.root):
             raise InputError(f"the sandbox's workspace cannot be {self.root}: give it a folder of its own")
         self._settings = settings
-        protected, hidden = self._matches(settings.protected), self._matches(settings.hidden)
+        self._protected, self._hidden = _patterns(settings.protected), _patterns(settings.hidden)
+        protected, hidden = self._matches(self._protected), self._hidden_paths()
         self._found = {path: _identity(path) for path in map(self._first_link, protected | hidden)}
         protected.update(map(Path, read_only))
         self.guards = self._guards(protected if settings.writable else set(), hidden)
         self._inodes = {path: path.lstat().st_ino for path in self.guards}
+
+    def _hidden_paths(self) -> set[Path]:
+        """With any broker's working folder, which is often inside a project and holds every key."""
+        found, listed = self._matches((*self._hidden, f"**/{_CONFIG}")), globs.start(self._hidden)
+        folders = {path.parent for path in found if path.name == _CONFIG and os.path.exists(path.parent / _KEY)}
+        if self.root in folders:
+            raise InputError(f"the sandbox would show the broker's working folder {self.root}")
+        # The walk did not enter a folder of the config's name, so that is hidden whole.
+        kept = (path for path in found if path.is_dir() or globs.covers(listed, str(path.relative_to(self.root))))
+        return folders.union(kept)
 
     def _matches(self, patterns: tuple[str, ...]) -> set[Path]:
         """One walk for all patterns, into only those folders that one of them can reach. `**` follows no links."""
@@ -108,7 +121,7 @@ class Workspace:
 
     def set_aside_new_protected_paths(self) -> list[str]:
         """A mount cannot guard a name that does not exist yet. Renaming loses nothing, should a person have made it."""
-        matches = self._matches(self._settings.protected + self._settings.hidden)
+        matches = self._matches(self._protected + self._hidden)
         new = {path for path in map(self._first_link, matches) if self._found.get(path) != _identity(path)}
         failure = None
         for path in sorted(new, reverse=True):
@@ -129,6 +142,16 @@ class Workspace:
             os.rename(path.name, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             os.close(folder)
+
+
+def _patterns(listed: tuple[str, ...]) -> tuple[str, ...]:
+    """Settings that were made in code have not been through a policy's checks."""
+    try:
+        if isinstance(listed, str):
+            raise ValueError("expected a list of patterns")
+        return tuple(map(globs.checked, listed))
+    except ValueError as error:
+        raise InputError(f"the sandbox cannot guard {listed!r}: {error}") from None
 
 
 def _identity(path: Path) -> str:

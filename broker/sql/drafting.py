@@ -24,9 +24,10 @@ FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.o
 WHERE relkind IN ('r', 'p', 'v', 'm') AND NOT relispartition AND attnum > 0 AND NOT attisdropped
   AND nspname !~ '^pg_' AND nspname <> 'information_schema' AND has_column_privilege(c.oid, attnum, 'SELECT')
 ORDER BY nspname, relname, attnum"""
+# Not virtual tables, nor those behind them: a full-text index keeps a copy of `email` as `c0`.
 _SQLITE_COLUMNS = """
-SELECT 'main', t.name, c.name, upper(c.type) FROM sqlite_master t, pragma_table_xinfo(t.name) c
-WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' AND c.hidden <> 1 ORDER BY t.name, c.cid"""
+SELECT 'main', t.name, c.name, upper(c.type) FROM pragma_table_list t, pragma_table_xinfo(t.name) c
+WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name, c.cid"""
 
 
 @dataclass

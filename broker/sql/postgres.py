@@ -34,6 +34,7 @@ _HIDDEN_OR_ABSENT = frozenset({"3F000", "42501", "42703", "42704", "42P01"})
 # Python's types would round a month to 30 days, and have no place for 'infinity'.
 _AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "uuid", "bytea", "inet", "cidr")
 _RANGES = ("daterange", "tsrange", "tstzrange", "int4range", "int8range", "numrange")
+_MULTIRANGES = tuple(name.replace("range", "multirange") for name in _RANGES)
 
 
 def connect(dsn: str) -> Connection:
@@ -173,7 +174,7 @@ class PostgresExecutor:
         if connection.execute(mighty).fetchone():
             connection.close()
             raise InputError("this role is a superuser or bypasses row security; `broker sql grants` makes a safe one")
-        for name in _AS_TEXT + _RANGES:
+        for name in _AS_TEXT + _RANGES + _MULTIRANGES:
             connection.adapters.register_loader(name, TextLoader)
         return connection
 

@@ -62,15 +62,23 @@ def test_data_queued_in_sockets_counts_as_memory(run):
     assert run(code + LINGER, memory_bytes=32 * MIB)["stopped"] == "memory"
 
 
-def test_an_idle_programs_workspace_is_not_walked_over_and_over(host, isolation, monkeypatch):
+def test_a_workspace_is_walked_after_the_least_work_and_not_while_idle(host, isolation, monkeypatch):
     walks, looks, work_done = [], [], usage.work_done
     monkeypatch.setattr(Workspace, "bytes_changed_since", lambda *_: walks.append(1) or 0)
     monkeypatch.setattr(usage, "work_done", lambda proc: looks.append(1) or work_done(proc))
     jail = Jail(SandboxSettings(workspace=str(host / "workspace"), writable=True), ["cat"], {}, {})
     try:
-        while len(looks) - len(walks) < 10:
-            assert len(walks) < 100
-            time.sleep(0.02)
+        for _ in range(3):
+            idle = len(looks) - len(walks)
+            while len(looks) - len(walks) < idle + 3:
+                assert len(walks) < 100
+                time.sleep(0.02)
+            walked, looked = len(walks), len(looks)
+            jail.process.stdin.write(b"x")
+            assert jail.process.stdout.read(1) == b"x"
+            while len(walks) == walked:
+                assert len(looks) < looked + 100
+                time.sleep(0.02)
     finally:
         jail.close()
 

@@ -6,6 +6,7 @@ import pytest
 from broker.errors import InputError
 from broker.sandbox import Sandbox, SandboxSettings, layout
 from broker.sandbox.workspace import Workspace
+from broker.workspace import Workspace as WorkingFolder
 
 GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.pem", "keys"]}
 
@@ -121,6 +122,22 @@ def test_a_toolchain_in_the_workspace_stays_read_only(run, workspace):
 def test_a_workspace_must_be_a_folder_of_its_own(path):
     with pytest.raises(InputError, match="workspace"):
         Workspace(SandboxSettings(workspace=path), [])
+
+
+@pytest.mark.parametrize("key", ["hidden", "protected"])
+@pytest.mark.parametrize("patterns", ["keys", ("./keys",), ("/srv/project/keys",), ("keys\\id",)], ids=str)
+def test_a_pattern_that_would_guard_nothing_is_an_error(workspace, key, patterns):
+    with pytest.raises(InputError, match="cannot guard"):
+        Workspace(SandboxSettings(workspace=str(workspace), **{key: patterns}), [])
+
+
+def test_any_brokers_folder_in_the_workspace_is_hidden_unasked(workspace, isolation):
+    folder = WorkingFolder.create(workspace / "my app/state").folder
+    (workspace / "broker.yaml").write_text("no keys beside it")
+    outcome = Sandbox(SandboxSettings(workspace=str(workspace))).run_command(["sh", "-c", "ls */state; cat *.yaml"])
+    assert (outcome["stdout"], outcome["stderr"]) == ("no keys beside it", "")
+    with pytest.raises(InputError, match="working folder"):
+        Sandbox(SandboxSettings(workspace=str(folder))).run_command(["true"])
 
 
 def test_the_brokers_own_folder_is_hidden_or_the_sandbox_refused(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import pytest
 
 from broker.errors import InputError
 from broker.sql import PostgresExecutor, QueryFailed, ResultFilter, SqlGuard, SqliteExecutor
+from broker.sql.drafting import draft
 from broker.sql.grants import grants_script
 from broker.sql.inspection import inspect_database
 from tests.support.postgres import with_user
@@ -226,6 +227,7 @@ def test_masks_and_personal_data(runner):
 def test_values_are_exact_and_scanned_at_any_depth(postgres):
     rows = postgres.run("""SELECT 0.10, INTERVAL '1 month', 'infinity'::date, '{"a": ["078-05-1120"]}'::json""")
     assert rows.rows == [[Decimal("0.10"), "1 mon", "infinity", {"a": ["[ssn]"]}]]
+    assert postgres.run("SELECT range_agg(daterange('2024-01-01', 'infinity'))").rows == [["{[2024-01-01,infinity)}"]]
 
 
 def test_a_lost_connection_is_replaced(database, postgres):
@@ -262,6 +264,12 @@ def test_sqlite_views_and_table_functions(tmp_path):
     ):
         with pytest.raises(QueryFailed, match=r"not allowed|syntax error at"):
             run(sql)
+
+
+def test_a_draft_leaves_out_the_copies_that_a_full_text_index_keeps(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.executescript("CREATE TABLE t (a, b AS (a + 1)); CREATE VIRTUAL TABLE people USING fts5 (email)")
+    assert draft(str(tmp_path / "a.db")).schema == {"main": {"t": {"a": "", "b": ""}}}
 
 
 def test_the_script_leaves_other_roles_as_they_were_and_takes_over_none():
