@@ -175,6 +175,8 @@ def erase(
         print_json(plain(done))
     else:
         print(visible(f"Erased the text of {done.records} records, in {done.tasks} tasks, for {person} in {tenant}."))
+        if not (done.records or done.open_tasks):
+            print("Either it was erased before, or that tenant has no text under that ID.")
         if done.open_tasks:
             print(
                 "These still run. Let them end, or use `broker task revoke`, and repeat:", *done.open_tasks, sep="\n  "

@@ -10,7 +10,7 @@ from broker.audit.evidence import verify
 from broker.audit.notes import open_checkpoint, parse_keys
 from broker.service.audit_erasure import sweep
 from broker.workspace import Workspace
-from tests.support.fleet import Embedded, cli, echo, refused
+from tests.support.fleet import Embedded, echo, refused
 from tests.support.history import asks, auditor, busy_task
 from tests.support.postgres import new_store
 
@@ -83,18 +83,18 @@ def test_an_approvers_words_go_and_the_users_stay(hub):
     assert_proofs_hold(hub, busy, earlier)
 
 
-def test_a_running_task_is_named_and_left_running(hub):
+def test_a_running_task_is_named_and_left_running(hub, command):
     root = hub.start()
-    answer = cli("audit", "erase", "alice", "--tenant", "42", "--dir", hub.folder)
+    answer = command("erase", "alice", "--tenant", "42", "--dir", hub.folder)
     assert (answer.returncode, root.trace_id in answer.stdout) == (1, True)
     assert hub.child(root, "search")
 
 
-def test_on_postgresql_it_asks_for_a_rewrite_and_is_then_done(tmp_path):
+def test_on_postgresql_it_asks_for_a_rewrite_and_is_then_done(tmp_path, command):
     with Embedded(tmp_path, store=new_store()) as hub:
         trace_id, earlier = task_with(hub, "alicesword"), auditor(hub).checkpoint().note
-        erase = ("audit", "erase", "alice", "--tenant", "42", "--dir", hub.folder)
-        first, second = cli(*erase), cli(*erase, "--rewrite")
+        erase = ("erase", "alice", "--tenant", "42", "--dir", hub.folder)
+        first, second = command(*erase), command(*erase, "--rewrite")
         assert (first.returncode, second.returncode, "write-ahead log" in second.stdout) == (1, 0, True)
         assert_proofs_hold(hub, trace_id, earlier)
 

@@ -119,17 +119,17 @@ def test_a_file_shows_nothing_of_other_tasks_or_tenants(hub):
     assert not re.search("|".join([*others, "mallory", '"bob', "secret merger", r'"77\\"']), content.decode())
 
 
-def test_export_and_verify_with_the_broker_gone(tmp_path):
+def test_export_and_verify_with_the_broker_gone(tmp_path, command):
     with Embedded(tmp_path) as hub:
         trace_id = busy_task(hub, "Line\u2028separators, \x85 and \U0001f600")
     file, key = tmp_path / "evidence.json", tmp_path / "audit.pub"
-    assert cli("audit", "export", trace_id, "--dir", hub.folder, "-o", file).returncode == 0
-    key.write_text(cli("audit", "key", "--dir", hub.folder).stdout, "utf-16", newline="\r\n")
-    assert cli("audit", "checkpoint", "--since", file, "--key", key, "--dir", hub.folder).returncode == 0
+    assert command("export", trace_id, "--dir", hub.folder, "-o", file).returncode == 0
+    key.write_text(command("key", "--dir", hub.folder).stdout, "utf-16", newline="\r\n")
+    assert command("checkpoint", "--since", file, "--key", key, "--dir", hub.folder).returncode == 0
     hub.folder.rename(tmp_path / "elsewhere")
     file.write_text(json.dumps(json.loads(file.read_bytes()), sort_keys=True, indent=4), "utf-8-sig", newline="\r\n")
     good = cli("audit", "verify", file, "--key", key, "--show", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (good.returncode, good.stdout.split()[0]) == (0, "VERIFIED")
     file.write_bytes(file.read_bytes().replace(b"DOC-2", b"DOC-3"))
-    bad = cli("audit", "verify", file, "--key", key, "--json")
+    bad = command("verify", file, "--key", key, "--json")
     assert (bad.returncode, json.loads(bad.stdout)["verdict"]) == (1, "failed")

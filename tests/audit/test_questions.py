@@ -182,18 +182,18 @@ def test_every_cause_and_ending_in_the_source_can_be_searched_for():
     assert set(map(str.lower, endings)) <= set(known["outcome"]) and len(endings) > 10
 
 
-def test_a_misspelt_filter_is_bad_usage_and_writes_no_file(history, tmp_path):
-    answer = cli("audit", "export", "--outcome", "refuzed", "-o", tmp_path / "x.csv", "--dir", history.folder)
+def test_a_misspelt_filter_is_bad_usage_and_writes_no_file(history, tmp_path, command):
+    answer = command("export", "--outcome", "refuzed", "-o", tmp_path / "x.csv", "--dir", history.folder)
     assert (answer.returncode, "did you mean 'refused'" in answer.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
-def test_why_walks_back_to_the_user(history):
+def test_why_walks_back_to_the_user(history, command):
     tree = auditor(history).tree(history.trace_id)
     call = tree.root.children[0].calls[-1]
     story = "\n".join(why_lines(tree, call.id))
     steps = ["tickets called delete_document", "DOC-2", "approved by carol", "orchestrator delegated to", "alice"]
     assert re.search(".*".join([*steps, "My laptop"]), story, re.DOTALL)
-    answer = json.loads(cli("audit", "why", call.id, "--dir", history.folder, "--json").stdout)
+    answer = json.loads(command("why", call.id, "--dir", history.folder, "--json").stdout)
     assert [hop["agent"] for hop in answer["chain"]] == ["tickets", "orchestrator"]
 
 
@@ -207,10 +207,15 @@ def test_why_explains_a_refusal_by_its_number(history):
         why_lines(tree, "999")
 
 
-def test_an_export_goes_into_a_pipe_and_does_not_replace_it(history, tmp_path):
+def test_a_row_shows_which_payment_it_is(history, command):
+    rows = command("search", "--tool", "issue_refund", "--outcome", "authorized", "--dir", history.folder).stdout
+    assert re.findall(r'"amount_usd": (\d+)', rows) == ["25", "15"]
+
+
+def test_an_export_goes_into_a_pipe_and_does_not_replace_it(history, tmp_path, command):
     os.mkfifo(pipe := tmp_path / "tree.mmd")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-    assert cli("audit", "export", history.trace_id, "-o", pipe, "--dir", history.folder).returncode == 0
+    assert command("export", history.trace_id, "-o", pipe, "--dir", history.folder).returncode == 0
     with open(reader, "rb") as received:
         assert (received.read(12), pipe.is_fifo()) == (b"flowchart TD", True)
 

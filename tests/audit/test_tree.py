@@ -1,7 +1,7 @@
 import json
 
 from broker.audit.drawing import tree_lines
-from tests.support.fleet import cli, refused
+from tests.support.fleet import refused
 from tests.support.history import auditor
 
 
@@ -52,8 +52,8 @@ def test_an_agents_text_cannot_forge_a_line(hub):
     assert "<U+202E>" in lines[3]
 
 
-def test_show_on_the_command_line(history):
-    shown = cli("audit", "show", history.trace_id.upper(), "--dir", history.folder)
+def test_show_on_the_command_line(history, command):
+    shown = command("show", history.trace_id.upper(), "--dir", history.folder)
     assert "REFUSED call issue_refund: argument_not_allowed" in shown.stdout
-    as_json = json.loads(cli("audit", "show", history.trace_id, "--dir", history.folder, "--json").stdout)
+    as_json = json.loads(command("show", history.trace_id, "--dir", history.folder, "--json").stdout)
     assert as_json["root"]["children"][0]["agent"] == "tickets"
