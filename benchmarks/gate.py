@@ -20,6 +20,7 @@ from broker import Agent, Broker
 
 SIZES = {"small": (10, 5, 1), "large": (1000, 500, 20)}
 MEGABYTE = "Some ordinary words, e.g. report.pdf or https://docs.acme.example/a. " * 14_500
+LINKS = "".join(f"Some ordinary words, and a link to https://docs.acme.example/{page}. " for page in range(14_500))
 ROWS = [{"id": number, "name": f"Customer {number}", "usd": number / 7} for number in range(16_000)]  # also 1 MB
 _numbers = itertools.count()
 
@@ -73,15 +74,17 @@ async def time_each(orchestrator, tickets, user: str, repeats: int, history: int
             "create_ticket", {"title": f"Ticket {next(_numbers)}", "queue": "it", **more}, lambda **args: "INC-1"
         )
 
+    def email(body: str):
+        return gate.call("send_email", {"to": f"{next(_numbers)}@acme.example", "body": body}, lambda **args: "Sent")
+
     features = {
         "start_task": start_task,
         "job": job,
         "spend": spend,
         "call": call,
         "call_1mb_text": lambda: call(body=MEGABYTE),
-        "email_1mb": lambda: gate.call(
-            "send_email", {"to": f"{next(_numbers)}@acme.example", "body": MEGABYTE}, lambda **args: "Sent"
-        ),
+        "email_1mb": lambda: email(MEGABYTE),
+        "email_1mb_distinct_links": lambda: email(LINKS),
         "read_1mb_rows_in": lambda: gate.call(
             "search_docs", {"n": next(_numbers), "rows": ROWS}, lambda **args: "Found"
         ),
