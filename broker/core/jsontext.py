@@ -83,9 +83,10 @@ def digest(data: bytes) -> str:
 def fingerprint(value: Any) -> str:
     """A digest under which 20 and 20.0 are the same."""
     text = encode(value)
-    marked, count = _WHOLE_FLOAT.subn(b"\0", text)  # JSON has no NUL of its own
-    if not count:
+    if not _WHOLE_FLOAT.search(text):
         return digest(text)
-    if b'"' in _outline(marked, _NOT_NULS):  # some are in strings
-        return digest(encode(_decode_whole(text)))
-    return digest(marked.replace(b"-0\0", b"0").replace(b"\0", b""))
+    if b"\\" not in text:  # text with escapes is mostly strings, which are quicker to decode than to outline
+        marked = _WHOLE_FLOAT.sub(b"\0", text)  # JSON has no NUL of its own
+        if b'"' not in _outline(marked, _NOT_NULS):  # so none is in a string
+            return digest(marked.replace(b"-0\0", b"0").replace(b"\0", b""))
+    return digest(encode(_decode_whole(text)))
