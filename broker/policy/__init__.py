@@ -9,7 +9,8 @@ import msgspec
 from broker.core import jsontext
 from broker.core.policy import Policy
 from broker.errors import InputError
-from broker.files import Document
+from broker.files import Document, Fault
+from broker.policy import braces
 from broker.policy.model import PolicyModel
 from broker.policy.references import faults_in
 
@@ -18,7 +19,13 @@ __all__ = ["acme_policy_path", "load_policy", "policy_from_document", "role_name
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Raises InputError, which names the line and field of each fault."""
-    return _build(Document.read(path))
+    source = Document.read(path)
+    try:
+        if isinstance(source.data, dict):
+            braces.write_out(source.data)
+    except Fault as fault:
+        raise source.error([fault]) from None
+    return _build(source)
 
 
 def role_names(path: str | os.PathLike[str]) -> Collection[str]:

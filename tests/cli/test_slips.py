@@ -183,7 +183,9 @@ async def test_closing_an_embedded_broker_refuses_those_who_wait_and_logs_nothin
 
 def test_a_missing_extra_is_named(tmp_path):
     program = """
-import importlib, sys
+import importlib.metadata, sys
+def absent(name): raise importlib.metadata.PackageNotFoundError(name)
+importlib.metadata.version = absent
 sys.modules.update(dict.fromkeys(["agents", "langchain", "pydantic_ai", "google.adk", "psycopg"]))
 for name in ["openai", "langgraph", "pydantic_ai", "adk"]:
     try:

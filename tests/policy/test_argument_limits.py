@@ -192,3 +192,11 @@ def test_values_at():
 def test_long_addresses_take_linear_time():
     assert url_host("https://" + "a." * 1_000_000 + "!") is None
     assert parse_email("a." * 1_000_000) is None
+
+
+def test_braces_in_a_pattern_are_choices(rulebook):
+    book = rulebook({"args": {"x": FILES | {"path_except": ["**/*.{pem, key}", "{a,b{1,2}}/secret"]}}})
+    for path in ("x/id.pem", "id.key", "a/secret", "b2/secret/x", "id.{pem, key}"):
+        assert checked(book, {"x": path}) is None
+    for path in ("id.txt", "b/secret"):
+        assert checked(book, {"x": path}) == {"x": f"/srv/reports/{path}"}

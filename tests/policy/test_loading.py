@@ -152,6 +152,15 @@ def test_yaml_traps_stay_text(write):
     assert policy_from_document(policy.document) == policy
 
 
+def test_braces_are_written_out_in_a_file_and_a_stored_policy_keeps_its_meaning(write):
+    sandbox = {"runs": "python", "workspace": "/w", "hidden": ["*.{pem,key}"]}
+    document = {"version": 1, "tools": {"t": {"tier": "read", "returns": [], "sandbox": sandbox}}}
+    read, stored = load_policy(write(document)), policy_from_document(json.dumps(document).encode())
+    assert read.sandboxed["t"].settings.hidden == ("*.{pem,key}", "*.key", "*.pem")
+    assert stored.sandboxed["t"].settings.hidden == ("*.{pem,key}",)
+    assert policy_from_document(read.document) == read
+
+
 def test_anchors_and_merges(write):
     text = "version: 1\ntools:\n  a: &base {tier: read, returns: [], max_calls: 1}\n  b: {max_calls: 2, <<: *base}"
     assert [(tool.tier, tool.max_calls) for tool in load_policy(write(text)).tools.values()] == [
@@ -221,6 +230,7 @@ BOMB = "".join(f"x{level}: &x{level} [{', '.join([f'*x{level - 1}'] * 9)}]\n" fo
         (limit("url_hosts: ['*.0.2.1']"), "not an IP address"),
         (limit("email_domains: ['@a.example']"), "write a domain alone"),
         (limit("path_under: reports"), "expected an absolute path"),
+        (limit(f"path_under: /a, path_except: ['{'{a,b}' * 40}']"), "path_except[0]: its braces stand for more"),
         (tool("args: {'rows[0].id': {}}"), "lists need no index"),
         (tool("inject: {who: user.ids}"), "did you mean 'user.id'?"),
         (tool("approval: never"), "expected `always`"),
