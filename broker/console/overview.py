@@ -19,7 +19,7 @@ class Overview:
         period = period_of(visit.query) or "24h"
         since = visit.service.store.clock() - PERIODS[period].ms
         measured = await figures.measure(visit.service, visit.person, since)
-        replayed = await self._replays.since(visit.person, since)
+        replayed = await self._replays.since(visit.person, since, measured.actions)
         response = await visit.page("overview", figures=measured, replayed=replayed, period=period, periods=PERIODS)
         if not replayed.complete:
             response.headers["refresh"] = str(REFRESH_SECONDS)

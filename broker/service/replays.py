@@ -21,6 +21,7 @@ from broker.service.audit import reader
 from broker.service.runtime import Service
 
 PATIENCE_SECONDS = 0.5
+FEW_ACTIONS = 2000
 COMMIT_LAG_MS = 10_000  # a record is stamped before it is committed, perhaps by another machine's clock
 PAGE = 500
 ACTIONS = (Kind.TASK_STARTED, Kind.DELEGATED, Kind.CALL_AUTHORIZED, Kind.REMOTE_MESSAGE)
@@ -57,13 +58,13 @@ class Replays:
         self._service = service
         self._by_tenant: dict[str | None, _Progress] = {}
 
-    async def since(self, person: Person, since: int) -> Replayed:
-        """Waits a moment for a replay that it starts, and then says what it has so far."""
+    async def since(self, person: Person, since: int, actions: int) -> Replayed:
+        """Says what it has so far. If the period has few `actions`, it first waits a moment for the replay to end."""
         service, now = self._service, self._service.store.clock() + 1
         progress = self._by_tenant.setdefault(tenant_scope(service.policy, person, "auditor"), _Progress(now, now))
         if progress.work is None or progress.work.done():
             progress.work = service.spawn(_extend(reader(service, person), progress, since, now))
-            await asyncio.wait([progress.work], timeout=PATIENCE_SECONDS)
+            await asyncio.wait([progress.work], timeout=PATIENCE_SECONDS if actions <= FEW_ACTIONS else 0)
         unsafe = [each for found in progress.unsafe.values() for each in found if each.at >= since]
         return Replayed(
             sorted(unsafe, key=lambda each: -each.at),

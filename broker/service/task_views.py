@@ -38,17 +38,17 @@ async def search(
         rows: list[Listed] = []
         seen, before = {SYSTEM}, cursor or LAST_POSITION
         for size in (limit + 1, *[SEARCHED_AT_ONCE] * (MAX_SEARCHED // SEARCHED_AT_ONCE)):
-            matches, more = log.search(terms, 0, before, size, oldest_first=False)
-            for match in matches:
-                task = match.entry.record.task
+            matches = log.tasks_matching(terms, before, size)
+            for position, task in matches:
                 if task not in seen:
                     if len(rows) == limit:
                         return rows, before
                     seen.add(task)
                     if not (cursor and _newest(log, terms | {"trace_id": task}, cursor - 1)):
-                        rows.append(_listed(log, match))
-                before = match.position
-            if not more:
+                        found, _ = log.search({}, position - 1, position + 1, 1, oldest_first=False)
+                        rows += (_listed(log, match) for match in found)
+                before = position
+            if len(matches) < size:
                 return rows, None
         return rows, before
 

@@ -161,22 +161,20 @@ class Log:
         self, wanted: Mapping[str, Any], after: int, before: int, limit: int, *, oldest_first: bool
     ) -> tuple[list[Found], bool]:
         """Sealed records strictly between two positions. `wanted` has topics, `trace_id`, `since` and `until`."""
-        way = "ASC" if oldest_first else "DESC"
-        order = f"ORDER BY position {way}"
-        shapes, shape_values = _shapes(wanted)
-        where, values = self._where(wanted, after, before)
-        if "trace_id" in wanted:  # `+ 0` keeps to the chain's own index
-            found = f"sealed WHERE shape + 0 IN ({shapes}) AND {where}"
-        elif wanted.keys().isdisjoint(TOPICS):
-            found, shape_values = f"sealed WHERE {where}", []
-        else:
-            found = self.sql.FIRST_OF_EACH_SHAPE.format(shapes=shapes, where=where, way=way, limit=limit + 1)
         # The positions come first, so that no text is read for a record that is not shown.
+        way = "ASC" if oldest_first else "DESC"
+        found, values = self._positions(wanted, after, before, limit + 1, way)
         query = f"""
-            SELECT position, leaf, body, text FROM (SELECT position FROM {found} {order} LIMIT {limit + 1}) AS found
-            JOIN sealed USING (position) JOIN records USING (position) {order}
+            SELECT position, leaf, body, text FROM {found} JOIN sealed USING (position) JOIN records USING (position)
+            ORDER BY position {way}
         """
-        return _page(self.sql.stream(query, (*shape_values, *values)), limit)
+        return _page(self.sql.stream(query, values), limit)
+
+    def tasks_matching(self, wanted: Mapping[str, Any], before: int, limit: int) -> list[tuple[int, str]]:
+        """As `search`, newest first, but only each record's position and chain."""
+        found, values = self._positions(wanted, 0, before, limit, "DESC")
+        query = f"SELECT position, task FROM {found} JOIN sealed USING (position) ORDER BY position DESC"
+        return list(self.sql.execute(query, values))
 
     def count(self, wanted: Mapping[str, Any], topic: str, limit: int) -> dict[str, int]:
         if topic not in TOPICS:
@@ -234,6 +232,21 @@ class Log:
     def period(self, number: int) -> tuple[int, ...]:
         """The earliest and the latest time in it, if it has any record."""
         return tuple(self._one("SELECT earliest, latest FROM periods WHERE number = ?", number))
+
+    def _positions(
+        self, wanted: Mapping[str, Any], after: int, before: int, limit: int, way: str
+    ) -> tuple[str, list[Any]]:
+        """A subquery for the first that match, and its parameters."""
+        shapes, shape_values = _shapes(wanted)
+        where, values = self._where(wanted, after, before)
+        if "trace_id" in wanted:  # `+ 0` keeps to the chain's own index
+            found = f"sealed WHERE shape + 0 IN ({shapes}) AND {where}"
+        elif wanted.keys().isdisjoint(TOPICS):
+            found, shape_values = f"sealed WHERE {where}", []
+        else:
+            found = self.sql.FIRST_OF_EACH_SHAPE.format(shapes=shapes, where=where, way=way, limit=limit)
+        query = f"(SELECT position FROM {found} ORDER BY position {way} LIMIT {limit}) AS found"
+        return query, [*shape_values, *values]
 
     def _stretches(self, wanted: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], int, int]]:
         """Parts the log around periods that lie wholly within the wanted times, whose rows an index alone can count."""
