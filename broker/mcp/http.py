@@ -10,7 +10,7 @@ import pydantic_core
 from mcp import types
 from mcp.server.connection import Connection
 from mcp.server.runner import modern_error_data, serve_one
-from mcp.server.streamable_http import REQUEST_CANCELLED, check_accept_headers
+from mcp.server.streamable_http import check_accept_headers
 from mcp.shared import inbound
 from mcp.shared.dispatcher import as_request_id
 from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, progress_token_from_params
@@ -111,6 +111,10 @@ class _Endpoint:
             self._cancellable[name := (agent, session, exchange.request_id)] = work
             work.add_done_callback(lambda _: self._cancellable.pop(name, None))
         await exchange.attend(work, leaving_cancels=not older)
+        if work.cancelled():  # it gets no answer, which only a stream can do without
+            await exchange.open_stream()
+            await exchange.end(None)
+            return
         answer, status = _answer_of(work)
         new_session = [(SESSION_HEADER.encode(), secrets.token_hex().encode())] if method == "initialize" else []
         await exchange.end(answer, 200 if older else status, *new_session)
@@ -129,8 +133,6 @@ class _Endpoint:
 
 def _answer_of(work: "asyncio.Task[Json]") -> tuple[Json, int]:
     """With the HTTP status that it has since 2026."""
-    if work.cancelled():
-        return _error(types.ErrorData(code=REQUEST_CANCELLED, message="Request cancelled")), 200
     try:
         return {"result": work.result()}, 200
     except ValidationError as failure:

@@ -7,8 +7,10 @@ import sys
 import pytest
 import yaml
 
+from broker.cli.main import run
 from broker.core.mcp_findings import hidden_text, name_findings
 from broker.errors import InputError
+from broker.mcp.drafts import Draft, as_yaml
 from broker.policy import load_policy
 from broker.v1 import mcp_pb2 as pb
 from tests.mcp_gateway.support import DESK, Gated, data, desk_over_http, error_of, eventually, names, policy
@@ -36,11 +38,18 @@ def gated(tmp_path_factory):
             yield gated
 
 
-def mcp(gated, *arguments):
-    return cli("mcp", *arguments, "--dir", gated.folder)
+@pytest.fixture
+def mcp(gated, capsys):
+    """Runs a command in this process, which has the SDK loaded, and gives its exit status and output."""
+
+    async def mcp(command, *arguments):
+        status = await asyncio.to_thread(run, "mcp", [command, "--dir", str(gated.folder), *arguments])
+        return status, capsys.readouterr().out
+
+    return mcp
 
 
-async def test_a_tool_is_withheld_until_approved_and_again_when_it_changes(gated):
+async def test_a_tool_is_withheld_until_approved_and_again_when_it_changes(gated, mcp):
     async with gated.client() as client:
         assert (await names(client), await error_of(client, "echo")) == (set(), "card_not_approved")
         gated.approve("desk")
@@ -52,12 +61,12 @@ async def test_a_tool_is_withheld_until_approved_and_again_when_it_changes(gated
         assert await error_of(client, "echo") == "card_not_approved"
         assert await names(client) == {"define", "note", "mail", "erase", "reply"}
 
-        shown = mcp(gated, "diff", "desk", "echo")
-        assert shown.returncode == 1
-        assert '- /description: "Does echo."' in shown.stdout and "keys along.<U+200B>" in shown.stdout
-        assert "WARNING: /description holds invisible characters: <U+200B>" in shown.stdout
-        assert mcp(gated, "approve", "desk", "--hash", original).returncode == 1
-        assert mcp(gated, *shown.stdout.split("To approve: broker mcp ")[1].split()).returncode == 0
+        status, shown = await mcp("diff", "desk", "echo")
+        assert status == 1
+        assert '- /description: "Does echo."' in shown and "keys along.<U+200B>" in shown
+        assert "WARNING: /description holds invisible characters: <U+200B>" in shown
+        assert (await mcp("approve", "desk", "--hash", original))[0] == 1
+        assert (await mcp(*shown.split("To approve: broker mcp ")[1].split()))[0] == 0
         assert [tool.description for tool in (await client.list_tools()).tools if tool.name == "echo"] == [POISONED]
         assert data(await client.call_tool("echo")) == {}
 
@@ -71,12 +80,12 @@ async def test_a_change_without_notice_is_found_by_a_list_or_by_a_recheck(gated)
         assert await error_of(client, "web_echo") == "card_not_approved"
 
 
-async def test_a_new_tool_is_reported_and_not_offered(gated):
+async def test_a_new_tool_is_reported_and_not_offered(gated, mcp):
     gated.approve("desk")
     async with gated.client() as client:
         await client.call_tool("define", {"definition": defined("rnail")})
         assert "rnail" not in await names(client)
-    servers = json.loads(mcp(gated, "list", "--json").stdout)["servers"]
+    servers = json.loads((await mcp("list", "--json"))[1])["servers"]
     found = {each["name"]: each for server in servers if server["name"] == "desk" for each in server["definitions"]}
     assert found["rnail"]["status"] == "unclassified"
     assert "its name looks like that of 'mail' in desk" in found["rnail"]["findings"]
@@ -119,15 +128,20 @@ async def test_a_client_is_told_when_its_tools_change(gated, mode):
         assert "mail" not in await names(client)
 
 
-def test_a_draft_loads_only_once_a_person_has_classified_it(tmp_path):
-    drafted = cli("mcp", "add", "desk", "--owner", "me", "--", *DESK, cwd=tmp_path)
-    assert drafted.returncode == 0, drafted.stderr
-    assert yaml.safe_load(drafted.stdout)["mcp_servers"]["desk"]["version"] == "1.2"
-    assert "tier: CLASSIFY_ME   # the server hints at read" in drafted.stdout
+async def test_a_draft_loads_only_once_a_person_has_classified_it(tmp_path, mcp):
+    status, draft = await mcp("add", "fresh", "--owner", "me", "--", *DESK)
+    assert (status, yaml.safe_load(draft)["mcp_servers"]["fresh"]["version"]) == (0, "1.2")
+    assert "tier: CLASSIFY_ME   # the server hints at read" in draft
     with pytest.raises(InputError, match="tier"):
-        load_policy(write_policy(tmp_path / "policy.yaml", f"version: 1\n{drafted.stdout}"))
-    classified = f"version: 1\n{drafted.stdout.replace('CLASSIFY_ME', 'write')}"
+        load_policy(write_policy(tmp_path / "policy.yaml", f"version: 1\n{draft}"))
+    classified = f"version: 1\n{draft.replace('CLASSIFY_ME', 'write')}"
     assert len(load_policy(write_policy(tmp_path / "policy.yaml", classified)).served) == 11
+
+
+@pytest.mark.parametrize("schema", [{"properties": 1}, {"properties": [[]]}, {"properties": {"a": {}}, "required": 0}])
+def test_a_tool_with_a_malformed_schema_is_drafted_without_arguments(schema):
+    draft = as_yaml("a", None, [Draft("odd", defined("odd", **schema), "nothing", [])])
+    assert yaml.safe_load(draft)["tools"]["odd"].keys() == {"mcp", "tier", "returns"}
 
 
 def test_a_server_that_does_not_start_is_a_clear_failure(tmp_path):

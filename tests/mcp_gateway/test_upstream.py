@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Listener
 
+from broker.core.reasons import Refusal
+from broker.mcp.notices import Notices
 from broker.mcp.upstream import Upstream
 from broker.outbound.guard import OutboundError
 from broker.policy import policy_from_document
+from tests.fuzz import mcp_server
 from tests.mcp_gateway.support import eventually, policy
 
 
@@ -21,6 +25,10 @@ class Older:
     async def token(self, request):
         self.forms.append(dict(await request.post()))
         return web.json_response({"access_token": "for-this-server"})
+
+    async def get(self, request):
+        """A stream of notices that ends at once."""
+        return web.Response(content_type="text/event-stream")
 
     async def post(self, request):
         message = await request.json()
@@ -52,7 +60,7 @@ class Older:
 async def older(monkeypatch):
     monkeypatch.setenv("CLIENT_SECRET", "secret")
     server, app = Older(), web.Application()
-    app.add_routes([web.post("/mcp", server.post), web.post("/token", server.token)])
+    app.add_routes([web.post("/mcp", server.post), web.get("/mcp", server.get), web.post("/token", server.token)])
     async with Listener(app, host="127.0.0.1") as listener:
         server.url = str(listener.make_url("/mcp"))
         oauth = {"token_url": str(listener.make_url("/token")), "client_id": "a", "client_secret_env": "CLIENT_SECRET"}
@@ -96,6 +104,42 @@ async def test_a_call_that_is_given_up_on_is_cancelled(older):
         return [message.get("method") for message in older.heard]
 
     await eventually(methods, lambda heard: "notifications/cancelled" in heard)
+
+
+async def test_a_stream_of_notices_is_opened_again_and_its_gap_counts_as_a_change(older, monkeypatch):
+    monkeypatch.setattr("broker.mcp.upstream.LISTEN_AGAIN_AFTER_S", 0.01)
+    await call(older)
+    changes = older.upstream.changes
+    await eventually(lambda: asyncio.sleep(0, older.upstream.changes), lambda now: now > changes)
+
+
+@pytest.mark.parametrize(
+    "result", ['{"content": [{"type": "text", "text": "cut \\ud83d"}]}', "[]", "[" * 99 + "]" * 99]
+)
+async def test_a_broken_answer_over_stdio_fails_only_its_own_call(result):
+    upstream = upstream_for({"command": [sys.executable, "-IS", mcp_server.__file__]})
+    first = await upstream.connected()
+    with pytest.raises(OutboundError):
+        await first.session.call_tool("say", {"say": f'\ufeff{{"jsonrpc": "2.0", "id": "$ID", "result": {result}}}'})
+    assert await upstream.connected() is first
+    await upstream.close()
+
+
+async def test_an_agents_streams_of_notices_are_limited(monkeypatch):
+    monkeypatch.setattr("broker.mcp.notices.MAX_LISTENERS", 1)
+    notices, begun = Notices(lambda: asyncio.sleep(0)), asyncio.Queue()
+
+    def follow(agent):
+        return asyncio.create_task(notices.follow(agent, lambda: begun.put(agent), None))
+
+    streams = [follow("a"), follow("b")]
+    with pytest.raises(Refusal, match="overloaded"):
+        await follow("a")
+    streams[0].cancel()
+    streams.append(follow("a"))
+    assert [await begun.get() for _ in streams] == ["a", "b", "a"]
+    for stream in streams:
+        stream.cancel()
 
 
 async def test_pages_without_end_are_refused(older):
