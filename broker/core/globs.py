@@ -13,12 +13,31 @@ from itertools import dropwhile
 
 Glob = tuple[str, ...]
 
+MAX_CHOICES = 256  # from one pattern
+_INNERMOST = re.compile(r"\{([^{},]*,[^{}]*)\}")
+
 
 def checked(text: str) -> str:
     """Raises ValueError for a pattern that would match nothing, and so keep nothing out."""
     if {"", ".", ".."} & set(text.removesuffix("/").split("/")) or "\\" in text or text.startswith(("~", "!")):
         raise ValueError("expected a pattern that starts inside the folder, such as .git, secrets/*.json or **/.env")
     return text.removesuffix("/").removesuffix("/**")
+
+
+def choices(pattern: str) -> list[str]:
+    """The further patterns that braces stand for, as in `*.{pem,key}`. Raises ValueError for too many."""
+    found: list[str] = []
+    pending = [pattern]
+    while pending:
+        text = pending.pop()
+        if group := _INNERMOST.search(text):
+            choices = group[1].split(",")
+            if len(found) + len(pending) + len(choices) > MAX_CHOICES:
+                raise ValueError(f"its braces stand for more than {MAX_CHOICES} patterns")
+            pending += [text[: group.start()] + each.strip() + text[group.end() :] for each in choices]
+        else:
+            found.append(text)
+    return sorted(set(found) - {pattern})
 
 
 def _folded(name: str) -> str:

@@ -62,7 +62,7 @@ def keeping_out(settings: SandboxSettings, folder: Path) -> SandboxSettings:
     if workspace == folder or any(folder.is_relative_to(Path(path).resolve()) for path in shown):
         raise InputError(f"the sandbox would show the broker's working folder {folder}")
     if workspace and folder.is_relative_to(workspace):
-        pattern = re.sub(r"^[~!]|\\", "?", glob.escape(str(folder.relative_to(workspace))))  # which no pattern may hold
+        pattern = re.sub(r"^[~!]|[\\{]", "?", glob.escape(str(folder.relative_to(workspace))))  # these have no escape
         return replace(settings, hidden=(*settings.hidden, pattern))
     return settings
 

@@ -149,7 +149,7 @@ def _patterns(listed: tuple[str, ...]) -> tuple[str, ...]:
     try:
         if isinstance(listed, str):
             raise ValueError("expected a list of patterns")
-        return tuple(map(globs.checked, listed))
+        return tuple(globs.checked(each) for pattern in listed for each in (pattern, *globs.choices(pattern)))
     except ValueError as error:
         raise InputError(f"the sandbox cannot guard {listed!r}: {error}") from None
 

@@ -8,7 +8,7 @@ from broker.sandbox import Sandbox, SandboxSettings, layout
 from broker.sandbox.workspace import Workspace
 from broker.workspace import Workspace as WorkingFolder
 
-GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.pem", "keys"]}
+GUARDS = {"protected": [".git/hooks", ".editor/tasks.json"], "hidden": ["**/.env", "**/*.{key,pem}", "keys"]}
 
 
 @pytest.fixture
