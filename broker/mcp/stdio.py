@@ -85,6 +85,7 @@ async def embedded(workspace: Workspace, agent: str, user_token: Secret | None) 
             try:
                 token = read_secret(user_token, Path()) if user_token else ""
             except OutboundError as error:
+                log.warning("--user-token-file: %s", error)  # the client is shown only the reason
                 raise Refusal(Reason.INVALID_USER, str(error)) from None
             return await front.answer_from(gateway, Caller(agent, user_token=token), context, params)
 

@@ -13,10 +13,12 @@ from mcp import Client, MCPError
 from broker.core import jsontext, pins
 from broker.core.mcp_resources import check_address
 from broker.core.reasons import Refusal
+from broker.core.remote import Secret
 from broker.mcp import front
 from broker.mcp.channel import too_deep
 from broker.mcp.gateway import Gateway
 from broker.mcp.notices import Notices
+from broker.mcp.stdio import embedded
 from broker.service.runtime import Service
 from broker.service.standing import Caller
 from broker.workspace import Workspace
@@ -210,6 +212,14 @@ async def test_the_same_side_effect_asked_for_many_times_at_once_runs_once(serve
     async with connect() as client:
         await asyncio.gather(*(client.call_tool("act", {"pay": 1}) for _ in range(10)))
     assert server.calls == [{"pay": 1}]
+
+
+async def test_a_users_token_file_that_cannot_be_read_is_named_in_the_log(tmp_path, caplog):
+    workspace = Workspace.create(tmp_path / "state", write_policy(tmp_path / "policy.yaml", policy({}, {})))
+    absent = Secret(file=str(tmp_path / "absent"))
+    async with embedded(workspace, "", absent) as source, Client(front.server(*source)) as client:
+        assert await error_of(client, "act") == "invalid_user"
+    assert str(tmp_path / "absent") in caplog.text
 
 
 async def test_addresses_of_resources_are_a_servers_own_words(server, connect):
