@@ -12,7 +12,7 @@ from broker.core.ledger import Row
 from broker.core.reasons import Reason, Refusal
 
 WINDOW = 32
-REPLAYS_PER_REPEAT = 5
+MAX_REPLAYS = 100  # well above what a program with many threads and retries asks for
 SEARCHED_BYTES = 256 * 1024
 _DIGEST_LENGTH = 10
 # A member whose value is there to be different.
@@ -67,7 +67,7 @@ def count_replay(chain: Chain, call_id: str) -> None:
     count = history.replays.pop(key, 0) + 1
     history.replays = dict([*list(history.replays.items())[1 - WINDOW :], (key, count)])
     chain.ledger.put(history)
-    if (excess := count - REPLAYS_PER_REPEAT * chain.limits.max_repeats) > 0:
+    if (excess := count - MAX_REPLAYS) > 0:
         raise _refusal("calls", "This was already done.", warned=excess > 1)
 
 

@@ -77,7 +77,7 @@ def test_history_belongs_to_an_agent_within_the_task(hub):
 
 
 def test_a_side_effect_that_is_asked_for_without_end_is_stopped_and_a_retry_is_not(hub_with):
-    hub = hub_with(limits={"max_repeats": 1})
+    hub = hub_with()
     gate = hub.child(hub.start(), "tickets")[1]
 
     def refund(usd, fn=must_not_run, id=None):
@@ -86,7 +86,7 @@ def test_a_side_effect_that_is_asked_for_without_end_is_stopped_and_a_retry_is_n
     refund(1, lambda amount_usd: "paid")
     refund(2, lambda amount_usd: "paid")
     refund(3, lambda amount_usd: "paid", "named")
-    assert {refund(usd) for usd in (1, 2) * 5} == {refund(3, id="named") for _ in range(8)} == {"paid"}
+    assert {refund(usd) for usd in (1, 2) * 100} == {refund(3, id="named") for _ in range(101)} == {"paid"}
     for reason in ("loop_warning", "loop_detected"):
         with refused(reason) as caught:
             refund(1)
