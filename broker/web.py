@@ -138,17 +138,17 @@ class _Gathering:
 
     def write(self, data: bytes) -> None:
         if not self._held:
-            self._soon(self._flush)
+            self._soon(self.flush)
         self._held += data
         if len(self._held) > self.MAX_HELD_BYTES:
-            self._flush()
+            self.flush()
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         if not self.is_closing():  # closed twice, asyncio's TLS transport answers no more questions
             self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         held, self._held = self._held, b""
         if held and not self._transport.is_closing():
             self._transport.write(held)
@@ -194,6 +194,10 @@ class _Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self.transport.flush()  # type: ignore[attr-defined]
+        super().on_response_complete()
 
     def shutdown(self) -> None:
         super().shutdown()

@@ -21,7 +21,7 @@ from broker.workspace import Workspace
 
 T = TypeVar("T")
 
-SEAL_SECONDS = 0.5
+SEAL_SECONDS = 2.0  # each seal holds up a request or two; whoever reads the log has it sealed first
 LOOK_SECONDS = 5.0  # with no new records, the key may be new
 CLOSING_SECONDS = 10.0
 

@@ -156,9 +156,13 @@ class Store:
         for key in self._watchers.keys() & ledger.changed.keys() if self._watchers else ():
             for watcher in self._watchers[key]:
                 watcher.set()
-        for listener in self.listeners if ledger.entries else ():
+        if ledger.entries:
+            asyncio.get_running_loop().call_soon(self._tell_listeners, ledger.entries)  # the answers leave first
+
+    def _tell_listeners(self, entries: list[Entry]) -> None:
+        for listener in self.listeners:
             try:
-                listener(ledger.entries)
+                listener(entries)
             except Exception:
                 log.exception("a listener failed")
 

@@ -1,7 +1,7 @@
 """SQLite, in WAL mode with every commit synced. Any number of processes on one machine may share the file.
 
-Statements run on the event loop, and only the commit's sync in a thread: sqlite3 gives up the interpreter lock at each
-step, so a thread that ran them all would wait for the busy loop again and again.
+Statements run on the event loop, and only the sync of a slow disk in a thread: sqlite3 gives up the interpreter lock at
+each step, so a thread that ran them all would wait for the busy loop again and again.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import os
 import random
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
+QUICK_DISK_SECONDS = 0.000_5  # below this, handing a sync to a thread and back costs more than it frees
 CHECKPOINT_PAGES = 8000  # of the write-ahead log; the commit that passes this waits for them to be copied
 KEPT_WAL_BYTES = 64 * 1024 * 1024  # the write-ahead log grows while a backup reads, and would stay that large
 
@@ -64,6 +66,7 @@ class Sqlite(Backend):
             raise InputError(f"{path}: cannot open the store: {error}") from None
         self._file = os.stat(path)
         self._data_version = -1
+        self._disk_waits = deque([QUICK_DISK_SECONDS], maxlen=16)  # of the latest commits
         self._sync_thread = ThreadPoolExecutor(1, "broker-commit")
 
     async def begin(self, *, may_guess: bool) -> Turn:
@@ -102,8 +105,8 @@ class Sqlite(Backend):
         db = self._db
         try:
             if not changes:
-                self._end()
-                return
+                db.execute("COMMIT")
+                return self._require_same_file()
             if deleted := [(key,) for key, value in changes if value is None]:
                 db.executemany("DELETE FROM state WHERE key = ?", deleted)
                 changes = [change for change in changes if change[1] is not None]
@@ -116,7 +119,11 @@ class Sqlite(Backend):
             )
             if erased:
                 db.executemany("UPDATE records SET text = NULL WHERE task = ? AND seq = ?", erased)
-            await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._end)
+            if min(self._disk_waits) < QUICK_DISK_SECONDS:
+                self._sync()
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
+            return self._require_same_file()
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
 
@@ -144,9 +151,13 @@ class Sqlite(Backend):
         self._sync_thread.shutdown()
         self._db.close()
 
-    def _end(self) -> None:
+    def _sync(self) -> None:
+        began = time.perf_counter() - time.thread_time()
         self._db.execute("COMMIT")
-        # SQLite goes on writing to a file that was deleted or replaced, and what it writes there is lost.
+        self._disk_waits.append(time.perf_counter() - time.thread_time() - began)
+
+    def _require_same_file(self) -> None:
+        """SQLite goes on writing to a file that was deleted or replaced, and what it writes there is lost."""
         if not os.path.samestat(self._file, os.stat(self.path)):
             raise StoreError(f"{self.path} was replaced while it was open")
 

@@ -1,5 +1,7 @@
+import asyncio
 import sqlite3
 import stat
+import threading
 from contextlib import closing
 
 import pytest
@@ -80,3 +82,25 @@ def test_nothing_is_admitted_into_a_file_that_was_deleted(hub):
     (hub.folder / "broker.db").unlink()
     with refused("unavailable"):
         gate.call("search_docs", {}, must_not_run)
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_only_a_slow_disk_is_waited_for_in_a_thread(tmp_path, monkeypatch, is_slow):
+    monkeypatch.setattr(sqlite, "QUICK_DISK_SECONDS", -1 if is_slow else 3600)
+    threads = []
+
+    def note_commit(statement):
+        if statement == "COMMIT":
+            threads.append(threading.current_thread())
+
+    async def write_twice(backend):
+        backend._db.set_trace_callback(note_commit)
+        for key in ("a", "b"):
+            await backend.begin(may_guess=False)
+            await backend.commit([(key, b"1")], [], [])
+
+    with closing(Sqlite(str(tmp_path / "broker.db"))) as backend:
+        asyncio.run(write_twice(backend))
+    assert [thread is threading.current_thread() for thread in threads] == [False, not is_slow]
+    with closing(sqlite3.connect(tmp_path / "broker.db")) as db:
+        assert db.execute("SELECT key FROM state ORDER BY key").fetchall() == [("a",), ("b",)]
