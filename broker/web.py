@@ -150,8 +150,9 @@ class _Gathering:
 
     def flush(self) -> None:
         held, self._held = self._held, b""
-        if held and not self._transport.is_closing():
-            self._transport.write(held)
+        # In pieces, since a TLS connection keeps a buffer as large as its largest write for as long as it lives.
+        for start in range(0, 0 if self.is_closing() else len(held), self.MAX_HELD_BYTES):
+            self._transport.write(held[start : start + self.MAX_HELD_BYTES])
 
 
 class _Connection(HttpToolsProtocol):

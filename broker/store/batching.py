@@ -20,7 +20,7 @@ MAX_WAITED_FOR = 48
 LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_1, 0.001
 MAX_BATCH = 256
 MAX_BATCH_SECONDS = 0.05  # of deciding; after that, large requests yield to the next transaction
-MAX_CACHE_BYTES = 16 * 1024 * 1024
+MAX_CACHE_BYTES = 8 * 1024 * 1024
 # How old the stored time may get while nothing else is written: when a tenant was answered, and when idle.
 TIME_KEPT_MS, IDLE_TIME_KEPT_MS = 1000, 60_000
 
