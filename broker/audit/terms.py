@@ -88,18 +88,25 @@ def resolved(log: Log, authority: Authority, typed: Mapping[str, Any], own_tenan
 
 def id_as_recorded(log: Log, topics: Sequence[str], typed: str, tenant: str | None) -> str:
     """Any ID may be asked about. But `Alice` need not be `alice`, so if only the other has records, say so."""
-
-    def has_records(topic: str, value: str) -> bool:
-        return log.has({topic: value} | ({} if tenant is None else {"tenant": tenant}))
-
     for spelling in dict.fromkeys((typed, typed.strip())):
-        if any(has_records(topic, spelling) for topic in topics):
+        if any(_has_records(log, topic, spelling, tenant) for topic in topics):
             return spelling
-    for topic in topics:
-        for other in log.ids_like(topic, typed.strip()):
-            if has_records(topic, other):
-                raise _invalid(f"no record has {typed!r}, and letter case counts in an ID; did you mean {other!r}?")
+    if hint := other_case(log, topics, typed.strip(), tenant):
+        raise _invalid(f"no record has {typed!r}, and {hint}")
     return typed.strip()
+
+
+def other_case(log: Log, topics: Sequence[str], typed: str, tenant: str | None) -> str:
+    """A hint, if the ID has records in another letter case."""
+    for topic in topics:
+        for other in log.ids_like(topic, typed):
+            if other != typed and _has_records(log, topic, other, tenant):
+                return f"letter case counts in an ID; did you mean {other!r}?"
+    return ""
+
+
+def _has_records(log: Log, topic: str, value: str, tenant: str | None) -> bool:
+    return log.has({topic: value} | ({} if tenant is None else {"tenant": tenant}))
 
 
 def _word(topic: str, typed: str, choices: Collection[str], known: Mapping[str, list[str]]) -> str:

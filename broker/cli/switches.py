@@ -20,6 +20,8 @@ def add_commands(app: typer.Typer, what: str) -> None:
         """End all of its grants at once, on every broker, and refuse new ones."""
         done = admin.disable(**{what: who.strip()}, tenant=tenant.strip(), note=note)
         message = f"{who} is disabled in {_where(done.tenant)}. Grants ended: {done.grants_ended}."
+        if done.hint:
+            message += f" But {done.hint}"
         print_done(message, as_json, disabled=who, **plain(done))
 
     @app.command()

@@ -1,8 +1,10 @@
 """The Switches service: disabling an agent or a user. Each method is the RPC of the same name in protos/."""
 
+from contextlib import suppress
 from functools import partial
 
 from broker import wire
+from broker.audit.terms import other_case
 from broker.core import disabled, endings
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -13,6 +15,7 @@ from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
 from broker.core.state import Timer
 from broker.service.runtime import TIMERS_AT_ONCE, Service
+from broker.store.log import Log
 from broker.v1 import switches_pb2 as pb
 from broker.v1.broker_pb2 import Empty
 
@@ -22,15 +25,25 @@ class SwitchesApi:
         self._service = service
 
     async def disable(self, person: Person, request: pb.SwitchRequest) -> pb.Switched:
-        def disable(ledger: Ledger, authority: Authority) -> str:
+        def disable(ledger: Ledger, authority: Authority) -> tuple[str, bool]:
             what, name, tenant = _subject(ledger, authority, person, request)
             if what == "agent" and name not in authority.policy.agents:
                 raise Refusal(Reason.NOT_FOUND, "the policy has no such agent")
             disabled.disable(ledger, what, name, tenant, person.id, wire.text(request.note, "note"))
-            return tenant
+            return tenant, tenant_scope(authority, person, "operator") is None
 
-        tenant = await self._service.decide(disable)
-        return pb.Switched(tenant=tenant, grants_ended=await self._end_affected())
+        def hint(log: Log) -> str:
+            of_tenant = tenant and sees_all_tenants and other_case(log, ["tenant"], tenant, None)
+            return of_tenant or (request.user and other_case(log, ["user", "by"], request.user, tenant))
+
+        tenant, sees_all_tenants = await self._service.decide(disable)
+        done = pb.Switched(tenant=tenant, grants_ended=await self._end_affected())
+        if tenant and not done.grants_ended:  # it may be meant in advance, or be a slip that leaves somebody at work
+            with suppress(Refusal):  # the disabling stands, whatever ails the log
+                await self._service.sealer.seal()
+                if slip := await self._service.sealer.read(hint):
+                    done.hint = slip
+        return done
 
     async def enable(self, person: Person, request: pb.SwitchRequest) -> pb.Switched:
         def find(ledger: Ledger, authority: Authority) -> Disabled:

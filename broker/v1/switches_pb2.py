@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from broker.v1 import broker_pb2 as broker_dot_v1_dot_broker__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62roker/v1/switches.proto\x12\tbroker.v1\x1a\x16\x62roker/v1/broker.proto\"J\n\rSwitchRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\"0\n\x08Switched\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x14\n\x0cgrants_ended\x18\x02 \x01(\r\"\x8c\x01\n\x0c\x44isabledList\x12/\n\x08\x64isabled\x18\x01 \x03(\x0b\x32\x1d.broker.v1.DisabledList.Entry\x1aK\n\x05\x45ntry\x12\x0c\n\x04what\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\n\n\x02\x61t\x18\x05 \x01(\x03\x32\xb8\x01\n\x08Switches\x12\x38\n\x07\x44isable\x12\x18.broker.v1.SwitchRequest\x1a\x13.broker.v1.Switched\x12\x37\n\x06\x45nable\x12\x18.broker.v1.SwitchRequest\x1a\x13.broker.v1.Switched\x12\x39\n\x0cListDisabled\x12\x10.broker.v1.Empty\x1a\x17.broker.v1.DisabledListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62roker/v1/switches.proto\x12\tbroker.v1\x1a\x16\x62roker/v1/broker.proto\"J\n\rSwitchRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\"L\n\x08Switched\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x14\n\x0cgrants_ended\x18\x02 \x01(\r\x12\x11\n\x04hint\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_hint\"\x8c\x01\n\x0c\x44isabledList\x12/\n\x08\x64isabled\x18\x01 \x03(\x0b\x32\x1d.broker.v1.DisabledList.Entry\x1aK\n\x05\x45ntry\x12\x0c\n\x04what\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\n\n\x02\x61t\x18\x05 \x01(\x03\x32\xb8\x01\n\x08Switches\x12\x38\n\x07\x44isable\x12\x18.broker.v1.SwitchRequest\x1a\x13.broker.v1.Switched\x12\x37\n\x06\x45nable\x12\x18.broker.v1.SwitchRequest\x1a\x13.broker.v1.Switched\x12\x39\n\x0cListDisabled\x12\x10.broker.v1.Empty\x1a\x17.broker.v1.DisabledListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SWITCHREQUEST']._serialized_start=63
   _globals['_SWITCHREQUEST']._serialized_end=137
   _globals['_SWITCHED']._serialized_start=139
-  _globals['_SWITCHED']._serialized_end=187
-  _globals['_DISABLEDLIST']._serialized_start=190
-  _globals['_DISABLEDLIST']._serialized_end=330
-  _globals['_DISABLEDLIST_ENTRY']._serialized_start=255
-  _globals['_DISABLEDLIST_ENTRY']._serialized_end=330
-  _globals['_SWITCHES']._serialized_start=333
-  _globals['_SWITCHES']._serialized_end=517
+  _globals['_SWITCHED']._serialized_end=215
+  _globals['_DISABLEDLIST']._serialized_start=218
+  _globals['_DISABLEDLIST']._serialized_end=358
+  _globals['_DISABLEDLIST_ENTRY']._serialized_start=283
+  _globals['_DISABLEDLIST_ENTRY']._serialized_end=358
+  _globals['_SWITCHES']._serialized_start=361
+  _globals['_SWITCHES']._serialized_end=545
 # @@protoc_insertion_point(module_scope)

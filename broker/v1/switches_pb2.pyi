@@ -19,12 +19,14 @@ class SwitchRequest(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., user: _Optional[str] = ..., tenant: _Optional[str] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Switched(_message.Message):
-    __slots__ = ("tenant", "grants_ended")
+    __slots__ = ("tenant", "grants_ended", "hint")
     TENANT_FIELD_NUMBER: _ClassVar[int]
     GRANTS_ENDED_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
     tenant: str
     grants_ended: int
-    def __init__(self, tenant: _Optional[str] = ..., grants_ended: _Optional[int] = ...) -> None: ...
+    hint: str
+    def __init__(self, tenant: _Optional[str] = ..., grants_ended: _Optional[int] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class DisabledList(_message.Message):
     __slots__ = ("disabled",)

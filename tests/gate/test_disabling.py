@@ -110,6 +110,21 @@ def test_a_disabled_person_loses_their_console_session_and_gets_no_other(hub):
         sign_in("second")
 
 
+def test_disabling_in_another_letter_case_succeeds_with_a_hint(hub):
+    root = hub.start()
+    done = cli("user", "disable", "Alice", "--tenant", "42", "--dir", hub.folder)
+    assert "Grants ended: 0. But letter case counts in an ID; did you mean 'alice'?" in done.stdout
+    assert [each.name for each in hub.operator.disabled()] == ["Alice"]
+    root.spend()
+    assert "'alice'" in hub.operator.disable(user="Alice", tenant="42").hint  # though it now has a record of its own
+    assert not hub.operator.disable(user="newcomer", tenant="42").hint
+    assert not hub.operator.disable(user="Alice", tenant="43").hint
+
+    hub.agent("orchestrator").start_task(hub.user("bob", ["employee"], "acme"), "Hello", conversation=None)
+    assert "'acme'" in hub.operator.disable(user="bob", tenant="ACME").hint
+    assert "'acme'" in hub.operator.disable(agent="orchestrator", tenant="ACME").hint
+
+
 def test_the_commands(hub):
     root = hub.start()
     done = cli("user", "disable", "alice", "--tenant", "42", "--dir", hub.folder, "--json")
