@@ -1,8 +1,12 @@
 """The Registry service. Each method is the RPC of the same name in protos/."""
 
+import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from broker import wire
 from broker.core import jsontext, pins, remote_reports, remote_requests
@@ -20,49 +24,62 @@ from broker.v1 import registry_pb2 as pb
 from broker.v1.broker_pb2 import Empty
 
 
+class _Entry(NamedTuple):
+    """What the store knows of an agent. Its card is read afterwards, since a large one would hold up every decision."""
+
+    view: pb.Card
+    pin: pins.Pin | None
+    remote: Remote
+    skills: frozenset[str]
+
+
 class RegistryApi:
     def __init__(self, service: Service) -> None:
         self._service = service
 
     async def fetch_card(self, person: Person, request: pb.CardRequest) -> pb.Card:
         outage = await self._refresh(person, request.agent)
-        card = await self._service.decide(lambda ledger, authority: _view(ledger, authority.policy, request.agent))
+        card = await self._shown(lambda ledger, authority: _entry(ledger, authority.policy, request.agent))
         card.fault = outage or card.fault
         return card
 
     async def list_cards(self, person: Person, request: Empty) -> pb.Cards:
-        def cards(ledger: Ledger, authority: Authority) -> pb.Cards:
+        def cards(ledger: Ledger, authority: Authority) -> list[_Entry]:
             policy = authority.policy
             tenant_scope(policy, person, "operator")
             names = [name for name, agent in policy.agents.items() if agent.remote]
-            return pb.Cards(cards=[_view(ledger, policy, name, in_full=False) for name in names])
+            return [_entry(ledger, policy, name) for name in names]
 
-        return await self._service.decide(cards)
+        entries = await self._service.decide(cards)
+        return await asyncio.to_thread(lambda: pb.Cards(cards=[_view(entry, in_full=False) for entry in entries]))
 
     async def get_card(self, person: Person, request: pb.CardRequest) -> pb.Card:
-        def card(ledger: Ledger, authority: Authority) -> pb.Card:
+        def card(ledger: Ledger, authority: Authority) -> _Entry:
             tenant_scope(authority.policy, person, "operator")
-            return _view(ledger, authority.policy, request.agent)
+            return _entry(ledger, authority.policy, request.agent)
 
-        return await self._service.decide(card)
+        return await self._shown(card)
 
     async def approve_card(self, person: Person, request: pb.ApproveCardRequest) -> pb.Card:
-        def approve(ledger: Ledger, authority: Authority) -> pb.Card:
+        def approve(ledger: Ledger, authority: Authority) -> _Entry:
             _operated(authority.policy, person, request.agent)
             pins.approve(ledger, "card", request.agent, request.hash, person.id)
-            return _view(ledger, authority.policy, request.agent)
+            return _entry(ledger, authority.policy, request.agent)
 
         await self._refresh(person, request.agent)
-        return await self._service.decide(approve)
+        return await self._shown(approve)
 
     async def revoke_card(self, person: Person, request: pb.RevokeCardRequest) -> pb.Card:
-        def revoke(ledger: Ledger, authority: Authority) -> pb.Card:
+        def revoke(ledger: Ledger, authority: Authority) -> _Entry:
             _operated(authority.policy, person, request.agent)
             pins.revoke(ledger, "card", request.agent, person.id, wire.text(request.note, "note"))
             remote_reports.end_all(ledger, authority, request.agent, person.id)
-            return _view(ledger, authority.policy, request.agent)
+            return _entry(ledger, authority.policy, request.agent)
 
-        return await self._service.decide(revoke)
+        return await self._shown(revoke)
+
+    async def _shown(self, decision: Callable[[Ledger, Authority], _Entry]) -> pb.Card:
+        return await asyncio.to_thread(_view, await self._service.decide(decision), in_full=True)
 
     async def _refresh(self, person: Person, name: str) -> str:
         remote = await self._service.decide(lambda _, authority: _operated(authority.policy, person, name))
@@ -83,11 +100,11 @@ def _remote(policy: Policy, name: str) -> Remote:
     return agent.remote
 
 
-def _view(ledger: Ledger, policy: Policy, name: str, *, in_full: bool = True) -> pb.Card:
+def _entry(ledger: Ledger, policy: Policy, name: str) -> _Entry:
     remote, pin, check = _remote(policy, name), pins.find(ledger, "card", name), ledger.get(CardCheck, name)
     view = pb.Card(agent=name, owner=remote.owner, status="unregistered")
     if pin is None:
-        return view
+        return _Entry(view, None, remote, frozenset())
     view.status, view.hash, view.seen_at, view.key = pin.status, pin.seen_hash, pin.seen_at, pin.notes.get("kid", "")
     view.approved_hash, view.approved_by, view.approved_at = pin.approved_hash, pin.approved_by, pin.approved_at
     view.fault = pin.fault or (check.fault if check else "")
@@ -96,9 +113,15 @@ def _view(ledger: Ledger, policy: Policy, name: str, *, in_full: bool = True) ->
             remote_requests.approved(ledger, policy, name)
         except Refusal:
             view.status = "stale"
-    if pin.seen:
-        _describe(view, pin, policy, remote)
-    if pin.seen and in_full:
+    return _Entry(view, replace(pin), remote, policy.agents[name].skills)  # a copy: the row goes on changing
+
+
+def _view(entry: _Entry, *, in_full: bool) -> pb.Card:
+    view, pin, remote, skills = entry
+    if pin is None or not pin.seen:
+        return view
+    _describe(view, pin, remote, skills)
+    if in_full:
         view.card_json = pin.seen
         view.changes.extend(pin_changes(pin))
     return view
@@ -111,7 +134,7 @@ def pin_changes(pin: pins.Pin) -> Iterator[pb.Card.Change]:
         yield pb.Card.Change(path=change.path, kind=change.kind, before_json=before, after_json=after)
 
 
-def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> None:
+def _describe(view: pb.Card, pin: pins.Pin, remote: Remote, skills: frozenset[str]) -> None:
     from broker.cards.endpoints import choose_endpoint
     from broker.cards.parsing import BadCard
     from broker.cards.reading import listed_oddities, read_card
@@ -124,7 +147,7 @@ def _describe(view: pb.Card, pin: pins.Pin, policy: Policy, remote: Remote) -> N
     required = {extension["uri"] for extension in card.extensions if extension.get("required")}
     mismatches = {
         "not signed, so ignored": pin.notes.get("unsigned", "").split(),
-        "the policy names skills that the card lacks": sorted(policy.agents[view.agent].skills - set(view.skills)),
+        "the policy names skills that the card lacks": sorted(skills - set(view.skills)),
         "required extensions that are not in the policy's `extensions`": sorted(required - remote.extensions),
     }
     view.oddities.extend(card.oddities + listed_oddities(mismatches))

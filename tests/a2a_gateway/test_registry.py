@@ -1,10 +1,13 @@
 import json
+import threading
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
+from broker.cards import reading
 from broker.cards.signing import CardSigner
 from broker.identity import pem
+from broker.v1.broker_pb2 import Empty
 from tests.support.fleet import Embedded, cli, refused
 from tests.support.remote import approve, eventually, policy_for
 
@@ -41,6 +44,20 @@ def is_suspended(hub):
 
 def card_records(hub):
     return [record.kind for record in hub.records("system") if record.kind.startswith("card_")]
+
+
+def test_showing_cards_reads_none_on_the_thread_that_decides(hub, monkeypatch):
+    async def deciding_thread():
+        return threading.current_thread()
+
+    readers, read_card = [], reading.read_card
+    monkeypatch.setattr(
+        reading, "read_card", lambda card: readers.append(threading.current_thread()) or read_card(card)
+    )
+    [listed] = hub.operator.rpc("Registry.ListCards", Empty()).cards
+    assert listed.endpoint == hub.operator.revoke_card("travel").endpoint != ""
+    assert len(readers) == 2
+    assert hub.run(deciding_thread()) not in readers
 
 
 def test_a_change_is_noticed_on_schedule_and_suspends_the_agent(hub, vendor, card):
