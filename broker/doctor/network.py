@@ -22,7 +22,7 @@ from broker.identity import pem
 from broker.identity.jwks import KeySet
 from broker.identity.tokens import CLOCK_SKEW_SECONDS
 from broker.outbound.guard import OutboundError
-from broker.outbound.http import GuardedClient
+from broker.service.registry import client_for
 from broker.workspace import Workspace
 
 TIMEOUT_SECONDS = 5
@@ -71,7 +71,7 @@ async def vendors(workspace: Workspace, policy: Policy | None) -> list[Finding]:
 
 
 async def _vendor(workspace: Workspace, name: str, remote: Remote) -> Finding:
-    client = GuardedClient(remote.egress, remote.credential, folder=workspace.folder)
+    client = client_for(workspace.folder, remote)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             await read_source(remote.card, MAX_CARD_BYTES, client, authenticate=remote.card_needs_credential)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -35,13 +36,17 @@ class _Fetched:
     notes: dict[str, str]
 
 
-def client_for(service: Service, remote: Remote, resource: str) -> "GuardedClient":
+def client_for(folder: Path, remote: Remote, endpoint: str = "") -> "GuardedClient":
+    """Without an `endpoint`, for fetching the card."""
     from broker.outbound.http import GuardedClient  # a broker without remote agents never loads it
 
     credential = remote.credential
     if credential.oauth and not credential.oauth.resource:
+        address = endpoint or remote.endpoint or remote.card
+        # RFC 8707 takes an absolute URI with no fragment, and a gRPC endpoint may be a bare host and port.
+        resource = (address if "://" in address else f"https://{address}").partition("#")[0]
         credential = replace(credential, oauth=replace(credential.oauth, resource=resource))
-    return GuardedClient(remote.egress, credential, folder=service.workspace.folder)
+    return GuardedClient(remote.egress, credential, folder=folder)
 
 
 async def keys_of(remote: Remote, client: "GuardedClient") -> Keys | None:
@@ -84,7 +89,7 @@ def _usable(raw: bytes, remote: Remote, keys: Keys | None) -> _Fetched:
 
 
 async def _fetch(service: Service, remote: Remote) -> _Fetched | BadCard | str:
-    client, source = client_for(service, remote, remote.endpoint or remote.card), remote.card
+    client, source = client_for(service.workspace.folder, remote), remote.card
     try:
         raw = await read_source(source, MAX_CARD_BYTES, client, authenticate=remote.card_needs_credential)
         if _CARD_MEMBERS.isdisjoint(await asyncio.to_thread(parse_card, raw)):

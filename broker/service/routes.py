@@ -52,8 +52,7 @@ class Routes:
             endpoint = choose_endpoint(card, approved.remote)
         except BadCard as fault:
             raise OutboundError(str(fault), sent=False) from None
-        resource = endpoint.url if "://" in endpoint.url else f"https://{endpoint.url}"
-        client = client_for(self._service, approved.remote, resource)
+        client = client_for(self._service.workspace.folder, approved.remote, endpoint.url)
         peer: Peer
         if endpoint.binding == "GRPC":
             from broker.outbound.grpc_peer import GrpcPeer

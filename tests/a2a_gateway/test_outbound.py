@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from broker.cards.reading import Endpoint
 from broker.core.policy import Secret
-from broker.core.remote import Credential, Egress, OAuthClient
+from broker.core.remote import Credential, Egress, OAuthClient, Remote
+from broker.doctor import network
 from broker.identity import pem
 from broker.identity.authority import new_key
 from broker.outbound.credentials import Credentials
@@ -219,6 +220,28 @@ async def test_a_missing_secret_stops_the_request(client):
             one = client(credential=Credential(Secret(env="NO_SUCH_TOKEN")))
             await one.fetch(f"http://vendor.test:{port}/", 100, authenticate=True)
     assert not error.value.sent
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "resource"),
+    [("", "http://127.0.0.1:{port}/card"), ("vendor.test:443", "https://vendor.test:443")],
+)
+async def test_the_doctor_asks_for_a_token_for_an_absolute_resource_with_no_fragment(tmp_path, endpoint, resource):
+    asked = []
+
+    async def handler(request):
+        if request.path == "/token":
+            asked.append((await request.post()).get("resource"))
+        return web.json_response({"access_token": "token"})
+
+    async with serving(handler) as port:
+        credential = Credential(oauth=OAuthClient(f"http://127.0.0.1:{port}/token", "us"))
+        card = f"http://127.0.0.1:{port}/card#top"
+        remote = Remote(
+            "us", card, card_needs_credential=True, endpoint=endpoint, credential=credential, egress=LOOPBACK
+        )
+        await network._vendor(Workspace.create(tmp_path / "state"), "travel", remote)
+    assert asked == [resource.format(port=port)]
 
 
 async def test_oauth_tokens_are_cached_and_renewed_when_turned_away(client, monkeypatch):
