@@ -82,12 +82,16 @@ class _Endpoint:
             except _TurnedAway as refused:
                 await exchange.end(refused.answer, refused.status)
             except Refusal as refusal:
-                await self._unserved(refusal)(scope, receive, send)
+                await self._unserved(refusal, sent_token=bool(headers.get(b"authorization")))(scope, receive, send)
 
-    def _unserved(self, refusal: Refusal) -> Response:
-        status = 401 if refusal.reason in (Reason.UNAUTHENTICATED, Reason.INVALID_USER) else 503
-        challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{base_url(self._service)}{METADATA_PATH}"'}
-        return JSONResponse({"error": refusal.reason, "error_description": refusal.detail}, status, challenge)
+    def _unserved(self, refusal: Refusal, *, sent_token: bool) -> Response:
+        body = {"error": refusal.reason, "error_description": refusal.detail}
+        if refusal.reason not in (Reason.UNAUTHENTICATED, Reason.INVALID_USER):
+            return JSONResponse(body, 503)
+        challenge = f'Bearer resource_metadata="{base_url(self._service)}{METADATA_PATH}"'
+        if sent_token and refusal.reason == Reason.UNAUTHENTICATED:  # RFC 6750, section 3
+            challenge += ', error="invalid_token"'
+        return JSONResponse(body, 401, {"WWW-Authenticate": challenge})
 
     async def _post(self, exchange: Exchange, request: Request, body: bytes) -> None:
         message, older = _message(exchange, body), _older_revision(request)

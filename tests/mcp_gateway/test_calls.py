@@ -311,6 +311,7 @@ async def test_only_a_token_for_this_broker_gets_in(gated):
         async with gated.http(Authorization=authorization) as http:
             answer = await http.post(gated.url, json={})
             assert answer.status_code == 401
+            assert ('error="invalid_token"' in answer.headers["www-authenticate"]) == bool(authorization)
             metadata = await http.get(answer.headers["www-authenticate"].split('"')[1])
             assert metadata.json()["resource"] == gated.url
     async with gated.http(Origin="https://page.example") as http:
