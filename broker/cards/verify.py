@@ -95,11 +95,14 @@ def _read_signature(entry: Any, keys: Keys) -> _Signature:
     """`jku`, `jwk`, `x5c` and the unprotected header are never read: a signer does not name its own key."""
     try:
         protected = entry["protected"].encode("ascii")
-        header = strictjson.parse(base64url_decode(protected), MAX_HEADER_BYTES)
+        header_json = base64url_decode(protected)
+        header = strictjson.parse(header_json, MAX_HEADER_BYTES)
         algorithm, kid = header.get("alg"), header.get("kid")
         value = base64url_decode(entry.get("signature", ""))
     except (ValueError, TypeError, KeyError, AttributeError):
         raise BadCard("malformed_signature", "a signature needs base64url `protected` and `signature`") from None
+    if b"\0" in header_json:  # the parser reads UTF-16 and -32 too, as a card's file may be
+        raise BadCard("malformed_signature", "the protected header is not UTF-8")
     if not is_allowed(algorithm, ALGORITHMS):
         raise BadCard("alg_not_allowed", f"the algorithm must be one of {', '.join(ALGORITHMS)}")
     if "crit" in header or "b64" in header:

@@ -5,6 +5,7 @@ import time
 from typing import Any, NamedTuple
 
 import jwt
+from jwt.utils import base64url_decode
 
 from broker.config.issuers import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
 from broker.identity.issuer import LOCAL_ISSUER
@@ -52,6 +53,8 @@ class TokenVerifier:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
         except (jwt.PyJWTError, ValueError, RecursionError):
             raise BadToken("the token is not a JWT") from None
+        if any(b"\0" in base64url_decode(part) for part in token.split(".")[:2]):  # PyJWT reads UTF-16 and -32 too
+            raise BadToken("the token's JSON is not UTF-8")
         header, named = unverified["header"], unverified["payload"].get("iss")
         issuer = self._issuers.get(named) if isinstance(named, str | None) else None
         if issuer is None:

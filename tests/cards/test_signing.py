@@ -134,6 +134,10 @@ def test_the_spec_form_signs_the_name_of_a_scheme_without_scopes():
         ({**CARD, "skills": [{}] * 10_000}, "too_large"),
         ({**CARD, "signatures": {}}, "malformed_signature"),
         ({**CARD, "signatures": [5, {}, {"protected": "é"}, {"protected": "W10"}]}, "malformed_signature"),
+        (
+            {**CARD, "signatures": [{"protected": base64url_encode("{}".encode("utf-16")).decode()}]},
+            "malformed_signature",
+        ),
         ([], "malformed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

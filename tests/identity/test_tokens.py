@@ -55,6 +55,14 @@ async def test_each_local_token_opens_only_its_own_door(workspace):
         assert (await refusal(door.workload_from_token(policy, token))).reason == Reason.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+async def test_a_well_signed_token_must_be_utf_8(idp, door, encoding):
+    claims = json.dumps(jwt.decode(idp.token(**ALICE), options={"verify_signature": False}))
+    algorithm, key, _ = idp.keys["first"]
+    assert await door.user(jwt.PyJWS().encode(claims.encode(), key, algorithm))
+    assert "UTF-8" in (await refusal(door.user(jwt.PyJWS().encode(claims.encode(encoding), key, algorithm)))).detail
+
+
 async def test_the_grant_key_signs_no_identity(workspace):
     claims = jwt.decode(workspace.issuer.person_token("eve", ["admin"], "42"), options={"verify_signature": False})
     kid, key = workspace.keyring("grants").current
