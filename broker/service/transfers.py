@@ -1,10 +1,13 @@
 """Backup, restore and moving. Each verifies the whole log of its copy before that copy counts."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
 
 from broker.audit import whole_log
 from broker.core import endings
@@ -63,8 +66,8 @@ def restore(workspace: Workspace, folder: Path, operator: str) -> tuple[int, int
 def move(workspace: Workspace, target: str) -> int:
     """Returns the number of records. Open tasks go on, since nothing is lost."""
     with closing(_existing(workspace)) as source:
-        earlier, begun = copying.moved(source), Moved(id="", to=copying.name_of(target))
-        if earlier and earlier != begun:  # a second copy would let each budget be spent twice
+        earlier, begun = copying.moved(source), Moved(id="", to=copying.name_of(target), tells_port=True)
+        if earlier and not _is_resumed_by(earlier, begun):  # a second copy would let each budget be spent twice
             raise InputError(f"{source.name} is out of use, since {earlier.advice}")
         try:
             copying.require_empty(target)  # first, so that a wrong target costs no outage
@@ -78,8 +81,13 @@ def move(workspace: Workspace, target: str) -> int:
         except Refusal:  # the log does not verify. After any other failure the copy may exist, so the mark stays.
             copying.mark_moved(source, begun, None)
             raise
-        copying.mark_moved(source, begun, Moved(id="", to=begun.to, done=True))
+        copying.mark_moved(source, begun, replace(begun, done=True))
         return records
+
+
+def _is_resumed_by(earlier: Moved, begun: Moved) -> bool:
+    without_port = re.sub(r"^(postgresql://.*):[0-9,]+/", r"\1/", begun.to)
+    return earlier in (begun, Moved(id="", to=begun.to), Moved(id="", to=without_port))
 
 
 def _existing(workspace: Workspace) -> Backend:

@@ -33,6 +33,7 @@ class Moved(Row, kw_only=True):
     kind = "moved:"
     to: str
     done: bool = False  # until then, the copy may or may not exist
+    tells_port: bool = False  # release 0.1.0 left a server's port out of `to`
 
     @property
     def advice(self) -> str:

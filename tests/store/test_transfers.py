@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from broker import InputError
 from broker.audit import evidence, notes
@@ -22,8 +23,9 @@ from broker.core.reasons import Refusal
 from broker.core.records import SYSTEM
 from broker.service import sessions, transfers
 from broker.service.sessions import LOCAL_ISSUER
-from broker.store import open_backend, postgres_log, sqlite_log
+from broker.store import copying, open_backend, postgres_log, sqlite_log
 from broker.store.backend import StoreError
+from broker.store.batching import Moved
 from broker.store.sqlite_log import SqliteSql
 from broker.workspace import Workspace
 from tests.store.rows import Counter
@@ -127,7 +129,8 @@ def test_a_move_into_a_used_database_changes_nothing(hub, tmp_path):
     finished_task(hub)
 
 
-def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_path):
+@pytest.mark.parametrize("by_first_release", [False, True])
+def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_path, by_first_release):
     with Embedded(tmp_path, store="broker.db") as hub, closing(Cable(shared_server())) as cable:
         root, target = hub.start(), new_store()
         cable.lose_answer_to = b"COPY records"
@@ -135,6 +138,13 @@ def test_a_move_that_is_cut_short_leaves_one_store_stopped_and_is_run_again(tmp_
             transfers.move(Workspace.open(hub.folder), cable.url(target))
         with refused("unavailable"):
             root.spend()
+        with closing(open_backend(Workspace.open(hub.folder).store_url)) as source:
+            mark = copying.moved(source)
+            without_port = Moved(id="", to=f"postgresql://127.0.0.1/{target.rpartition('/')[2]}")
+            copying.mark_moved(source, mark, on_usual_port := replace(mark, to=without_port.to))
+            with pytest.raises(InputError, match="was cut short"):
+                transfers.move(Workspace.open(hub.folder), cable.url(target))
+            copying.mark_moved(source, on_usual_port, without_port if by_first_release else mark)
         assert transfers.move(Workspace.open(hub.folder), cable.url(target)) > 0
     pointed_at(hub, target)
     with Embedded(tmp_path) as hub:
