@@ -193,6 +193,8 @@ def charge_and_record(
     }
     if tool.destinations:
         facts["reach"] = assessment.question.reach.name.lower()
+    if tool.sql:
+        facts["guard"] = tool.sql.revision()
     if assessment.amounts:
         facts["totals"] = assessment.amounts
     if assessment.broken_rules:

@@ -47,6 +47,12 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         }
         return SqlGuard(**self._part(columns), **caps, in_table_order=False)  # a stored policy has its keys sorted
 
+    @staticmethod
+    def revision() -> str:
+        from broker.sql.guard import REVISION
+
+        return REVISION
+
     def _part(self, columns: Columns | None) -> dict[str, Any]:
         """The settings for only these columns; None is all."""
         visible = set(self.all_columns() if columns is None else common_columns(self.all_columns(), columns))

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import sqlglot
+
 from broker.errors import InputError
 from broker.sql.catalog import Catalog, Schema, Tenant
 from broker.sql.dialects import dialect_named
@@ -17,6 +19,9 @@ from broker.sql.scopes import Scope
 from broker.sql.statement import one_query
 from broker.sql.tokens import Rejected, tokenize, unwrap
 from broker.sql.vocabulary import FUNCTION_NAME
+
+REVISION = f"2, sqlglot {sqlglot.__version__}"  # type: ignore[attr-defined]
+"""In the record of each query. Raise the number if a released guard's query is now refused or rewritten differently."""
 
 _MAX_REASONS = 10
 _CACHED_CHARACTERS = 4_000_000

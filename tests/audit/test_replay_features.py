@@ -23,7 +23,7 @@ def policy(vendor, mode):
         vendor,
         {"remote": {"price_usd": 0.05}},
         tools={
-            "run_sql": SQL_TOOL,
+            "run_sql": SQL_TOOL | {"args": {"rows": {"max": 5, "optional": True}}},
             "run_reviewed": SQL_TOOL | {"approval": {"reviewers": 2}},
             "run_keyed": SQL_TOOL | {"redact": ["key"]},
         },
@@ -111,6 +111,20 @@ def as_written(record, query):
     record["text"]["as_written"]["query"] = query
 
 
+def by_another_guard(log, tool="run_sql", query=QUERY, **args):
+    with_facts(log.call(tool), guard="1")
+    with_args(log.call(tool), query=query, **args)
+
+
+@pytest.mark.parametrize("tool", ["run_sql", "run_keyed"])
+def test_a_query_that_another_revision_of_the_guard_gave_is_never_passed_in_silence(everything, tool):
+    log = Forgery(everything, everything.trace_id)
+    by_another_guard(log, tool)
+    report = log.report()
+    assert report.verdict == "verified"
+    assert any(line.startswith(f"Not replayed: the query of {tool}: another revision") for line in report.not_proved)
+
+
 def from_elsewhere(log):
     message = log.find("remote_message")
     with_facts(message, **{"from": "f" * 32})
@@ -125,6 +139,10 @@ FORGERIES = {
     "the same, beside a redaction": (lambda log: with_args(log.call("run_keyed"), query=QUERY), "guard gives"),
     "a hidden column": (lambda log: as_written(log.call("run_sql"), "SELECT card FROM orders"), "not allowed"),
     "a write": (lambda log: as_written(log.call("run_sql"), "DELETE FROM orders"), "argument_not_allowed"),
+    "a write, blamed on another guard": (lambda log: by_another_guard(log, query="DELETE FROM orders"), "any guard"),
+    "a second statement, so blamed": (lambda log: by_another_guard(log, "run_keyed", f"{QUERY}; VACUUM"), "any guard"),
+    "another guard excuses no other argument": (lambda log: by_another_guard(log, rows=6), "argument_not_allowed"),
+    "nor a query that nobody approved": (lambda log: by_another_guard(log, "run_reviewed"), "the person approved"),
     "the agent's query is left out": (lambda log: log.call("run_sql")["text"].pop("as_written"), "not allowed"),
     "the query from before the edit runs": (
         lambda log: log.call("run_reviewed").update(text=log.call("run_sql")["text"]),

@@ -342,7 +342,7 @@ def test_a_policy_keeps_no_order_of_columns_so_no_query_may_rely_on_it(sql, coun
 
 
 def test_queries_are_rewritten_as_in_stored_evidence():
-    """A verifier rewrites each query again and compares, so a change of spelling would fail honest evidence."""
+    """A verifier rewrites each query again and compares. If this digest changes, so must the guard's REVISION."""
     texts = [GUARDS[case["dialect"]].check(case["sql"], TENANT).sql for case in CASES if case["expect"] == "allow"]
     assert hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16] == "9495c39aff702624"
 

@@ -1,6 +1,6 @@
 """Replays calls, claims and spending."""
 
-from broker.audit.replay import consent, hidden
+from broker.audit.replay import consent, hidden, queries
 from broker.audit.replay.run import Run, is_masked, require
 from broker.core import budget, calls, endings, jsontext, labels, mcp_resources, outcomes, proposals
 from broker.core.policy import Tool
@@ -20,6 +20,8 @@ def authorize(run: Run) -> None:
         proposal, assessment = _with_arguments(run, tool, current_labels)
     else:
         proposal, assessment = hidden.assess(run, tool, current_labels)
+    if run.knows_request and tool.channels is not None:
+        require(chain.task.channel in tool.channels, "the tool is not for this task's channel")
     approval = consent.cover(run, chain, assessment.question, args, current_labels)
     call = Call(
         id=facts["call"],
@@ -38,7 +40,7 @@ def authorize(run: Run) -> None:
 def _with_arguments(run: Run, tool: Tool, current_labels: list[str]) -> tuple[Proposal, Assessment]:
     text = run.text or {}
     asked = proposals.without_injected(run.chain, tool.name, text["args"] | text.get("as_written", {}))
-    proposal = proposals.propose(run.chain, tool.name, asked)
+    proposal = queries.propose(run, tool, asked, text["args"])
     is_same = jsontext.fingerprint(proposal.args) == jsontext.fingerprint(text["args"])
     require(is_same, "the arguments that ran are not those that the checks give")
     return proposal, proposals.assess(run.chain, proposal, current_labels)

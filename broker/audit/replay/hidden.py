@@ -5,6 +5,7 @@ Only what rests on a hidden value is taken from the record's facts. Hiding one a
 
 import msgspec
 
+from broker.audit.replay import queries
 from broker.audit.replay.run import Run, has_masked_name, is_masked, require
 from broker.core import flow, proposals, tallies
 from broker.core.destinations import Reach, destinations_of, reach_of_call
@@ -16,8 +17,6 @@ from broker.core.proposals import Assessment, Proposal
 def assess(run: Run, tool: Tool, current_labels: list[str]) -> tuple[Proposal, Assessment]:
     chain, rule = run.chain, tool.approval
     args = None if run.text is None or has_masked_name(run.text) else run.text["args"]
-    if run.knows_request and tool.channels is not None:
-        require(chain.task.channel in tool.channels, "the tool is not for this task's channel")
     if args is not None:
         _check_visible(run, tool, args)
     if rule.unless_args is not None:
@@ -39,10 +38,7 @@ def _check_visible(run: Run, tool: Tool, args: Arguments) -> None:
         is_known = not _is_hidden(args, name) and (run.knows_request or fact != "conversation")
         require(not is_known or args.get(name) == chain.facts()[fact], f"{name} is not the value that is injected")
     if tool.sql and not _is_hidden(args, name := tool.sql.argument) and not _is_hidden(asked, name):
-        guards = (tool.sql.guard(limits.by_name[name].tables or ()) for limits in fitting)
-        verdicts = (guard.check(asked[name], chain.task.user.tenant) for guard in guards)
-        is_same = any(verdict.allowed and verdict.sql == args[name] for verdict in verdicts)
-        require(is_same, "the query that ran is not one that the guard gives")
+        queries.compare(run, tool.sql, fitting, asked[name], args[name])
 
 
 def _rule(run: Run, rule: Rule, args: Arguments | None) -> Rule:
