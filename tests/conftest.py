@@ -2,7 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.environment import forget_outside_servers
 from tests.support.fleet import Embedded, policy_with
+
+forget_outside_servers()
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tests.faults import checker, trial
 from tests.faults.cluster import Cluster
+from tests.support.environment import forget_outside_servers
 
 parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
 parser.add_argument("store", choices=["postgres", "sqlite"])
@@ -22,6 +23,7 @@ parser.add_argument("--clients", type=int, default=48)
 parser.add_argument("--seconds", type=float, default=1800, help="when clients and faults stop, whatever they reached")
 options = vars(parser.parse_args())
 
+forget_outside_servers()
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or a child would read our connections between its fork and its exec
 logging.getLogger("broker.gate").setLevel(logging.ERROR)  # it warns of each report that gets no answer
 folder, began = Path(tempfile.mkdtemp(prefix="broker-faults-")), time.monotonic()

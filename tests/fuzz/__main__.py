@@ -13,6 +13,8 @@ from pathlib import Path
 
 import atheris
 
+from tests.support.environment import forget_outside_servers
+
 with atheris.instrument_imports(include=["broker"], exclude=["broker.v1"], enable_loader_override=False):
     from tests.fuzz.mutation import MAX_BYTES, Mutator
     from tests.fuzz.targets import TARGETS
@@ -84,6 +86,7 @@ options = parser.parse_args()
 options.folder = options.folder or Path(tempfile.mkdtemp(prefix="broker-fuzz-"))
 options.folder.mkdir(exist_ok=True)
 
+forget_outside_servers()
 failed = False
 for name in options.target or TARGETS:
     process = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, options))

@@ -20,7 +20,6 @@ from tests.support.idp import rsa_key
 def broker(tmp_path, monkeypatch, capsys):
     """Runs a command with --json beside a fresh working folder, and gives its exit code and output."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("BROKER_DIR", raising=False)
 
     def command(line):
         name, *arguments = line.split()

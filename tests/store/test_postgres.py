@@ -149,9 +149,10 @@ async def test_a_migration_is_whole_or_not_at_all(store, open_store, monkeypatch
         assert await open_store().run(lambda ledger: value_of(ledger, "a!")) == 1
 
 
-async def test_brokers_may_start_together_on_an_empty_database(url):
+async def test_brokers_may_start_together_on_an_empty_database(url, sql):
     for backend in await asyncio.gather(*(asyncio.to_thread(open_backend, url) for _ in range(4))):
         backend.close()
+    assert sql("SELECT format FROM broker.store").fetchall() == [(len(postgres_schema.MIGRATIONS),)]
 
 
 def test_another_programs_schema_is_left_alone(url, sql):
@@ -164,7 +165,8 @@ def test_another_programs_schema_is_left_alone(url, sql):
     "rest",
     ["me:hunter2@%2Fno-such-folder/db", "me:hunter2%zz@%2Fno/db", "me:x@hunter2@%2Fno/db", "me:hunter2/x@%2Fno/db"],
 )
-def test_no_message_shows_the_password(rest):
+def test_no_message_shows_the_password(rest, monkeypatch):
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("a part of the URL was taken for a host"))
     with pytest.raises(InputError) as caught:
         open_backend(f"PostgreSQL://{rest}")
     assert "hunter2" not in str(caught.value)
