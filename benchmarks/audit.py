@@ -36,7 +36,7 @@ def run(quick: bool) -> dict:
         _, _, small_peak = _verify(workspace)
         traces += harness.fill(workspace, records - records // 10)
         long_task = harness.add_long_task(workspace, records // 100)
-        with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (_, addresses):
+        with harness.serving(workspace) as (_, addresses):
             token = workspace.issuer.person_token("fran", ["employee"], "tenant-0")
             with Admin.connect(addresses["tokens"], token, ca=workspace.ca_path, timeout=600) as admin:
                 figures = _ask(admin, traces) | {"long_task": _ask_about_long_task(admin, long_task)}
@@ -106,24 +106,19 @@ def _ask_about_long_task(admin: Admin, trace_id: str) -> dict:
     }
 
 
-def _verify(workspace: Workspace) -> tuple[int, float, int]:
+def _verify(workspace: Workspace) -> tuple[int, float, float]:
     """The number of records, the seconds, and the peak of resident memory in MB."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "broker", "audit", "verify", "--dir", str(workspace.folder), "--json"]
-    peak = 0
+    peak = 0.0
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         while process.poll() is None:  # a child's ru_maxrss would count this process's own peak too
-            peak = max(peak, _peak_mb(process.pid))
+            peak = max(peak, harness.peak_mb(process.pid))
             time.sleep(0.02)
         report = json.loads(process.stdout.read())
     if report["verdict"] != "verified":
         raise RuntimeError(report)
     return report["records"], time.perf_counter() - began, peak
-
-
-def _peak_mb(pid: int) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) // 1024 for line in lines if line.startswith("VmHWM")), 0)
 
 
 def _milliseconds(work: Callable[..., object], *arguments: object) -> float:

@@ -52,7 +52,7 @@ def measure(workspace: Workspace, usual: str, long: str) -> dict:
         "overview": "/overview",
     }
     with (
-        harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (_, addresses),
+        harness.serving(workspace) as (_, addresses),
         httpx.Client(base_url=f"http://{addresses['console']}/console", timeout=600, trust_env=False) as client,
     ):
         invitation = client.get(sign_in_link(workspace, Person("fran", ("employee",), "tenant-0"), addresses))

@@ -72,7 +72,7 @@ def run(quick: bool) -> dict:
             _litellm(python, Path(folder), echo["http"]) as theirs,
         ):
             figures = runner.run(_compare(ours, theirs, 3 if quick else 9))
-            figures |= {"resident_mb": _peak_mb(ours.pid), "litellm_resident_mb": _peak_mb(theirs.pid)}
+            figures |= {"resident_mb": harness.peak_mb(ours.pid), "litellm_resident_mb": harness.peak_mb(theirs.pid)}
         with _broker(Path(folder, "tls"), echo["http"], tls=True) as ours:
             figures["with_tls"] = runner.run(_alone(ours, 1 if quick else 3))
         with _broker(Path(folder, "streams"), echo["http"], tls=True) as ours:
@@ -96,7 +96,7 @@ def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
         "Authorization": f"Bearer {workspace.issuer.workload_token('orchestrator')}",
         extension.USER_HEADER: workspace.issuer.user_token("alice", ["employee"], "42"),
     }
-    with harness.listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json") as (pid, bound):
+    with harness.serving(workspace) as (pid, bound):
         url = f"{'https' if tls else 'http'}://{bound['http']}/agents/echo"
         yield Target(
             url, headers, pid, bound["tokens"], bound.get("mtls", ""), workspace.enroll("orchestrator") if tls else None
@@ -222,7 +222,7 @@ async def _alone(ours: Target, seconds: float) -> dict:
             name: round(await _median_ms(_sender(http, ours.url, "SendMessage", part)), 1)
             for name, part in _megabytes().items()
         }
-    return figures | {"resident_mb": _peak_mb(ours.pid)}
+    return figures | {"resident_mb": harness.peak_mb(ours.pid)}
 
 
 def _megabytes() -> dict[str, dict]:
@@ -260,12 +260,5 @@ async def _open_streams(ours: Target) -> dict:
         "seconds_to_open": round(opened - started, 2),
         "seconds_to_finish": round(time.perf_counter() - released, 2),
         "median_ms_of_a_send_meanwhile": round(meanwhile_ms, 2),
-        "resident_mb": _peak_mb(ours.pid),
+        "resident_mb": harness.peak_mb(ours.pid),
     }
-
-
-def _peak_mb(pid: int) -> float | None:
-    with suppress(OSError):
-        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-        return round(int(status["VmHWM"].split()[0]) / 1024, 1)
-    return None

@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,18 @@ def listening(*arguments: str) -> Iterator[tuple[int, dict[str, str]]]:
             process.terminate()
 
 
+def serving(workspace: Workspace) -> AbstractContextManager[tuple[int, dict[str, str]]]:
+    return listening("-m", "broker", "serve", "--dir", str(workspace.folder), "--json")
+
+
+def peak_mb(pid: int) -> float:
+    """The most memory that a process has held. Zero once it has ended, and on any system but Linux."""
+    with suppress(OSError, KeyError):
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        return round(int(status["VmHWM"].split()[0]) / 1024, 1)
+    return 0
+
+
 def open_task(number: int, ledger: Ledger, authority: Authority) -> Chain:
     """Starts a task and delegates. Returns the child."""
     user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
@@ -100,10 +112,8 @@ def open_task(number: int, ledger: Ledger, authority: Authority) -> Chain:
 
 
 def _whole_task(number: int, call_count: int, ledger: Ledger, authority: Authority) -> tuple[str, int]:
-    user = User(f"user-{number % 1000}", ("employee",), f"tenant-{number % 10}")
-    root = tasks.start(ledger, authority, "orchestrator", user, tasks.TaskRequest(ledger.random(), "Help me"))
-    request = delegation.DelegationRequest("1", "tickets", "File tickets", user.id, "[]", "", Cap(), None)
-    job = delegation.delegate(root, request, None).job
+    job = open_task(number, ledger, authority)
+    root = job.parent()
     for count in range(call_count):
         args = json.dumps({"title": f"Ticket {count} of task {number}", "queue": "it"})
         leave = calls.admit(job, calls.CallRequest("create_ticket", args), None)
@@ -138,19 +148,17 @@ def fill(workspace: Workspace, records: int) -> list[str]:
 
 
 @contextmanager
-def _listening(*arguments: str) -> Iterator[str]:
-    with listening("-m", *arguments) as (_, addresses):
+def served(workspace: Workspace) -> Iterator[str]:
+    """The mTLS address of `broker serve`."""
+    with serving(workspace) as (_, addresses):
         yield addresses["mtls"]
 
 
-def served(workspace: Workspace):
-    """The mTLS address of `broker serve`."""
-    return _listening("broker", "serve", "--dir", str(workspace.folder), "--json")
-
-
-def echo_served(workspace: Workspace):
+@contextmanager
+def echo_served(workspace: Workspace) -> Iterator[str]:
     """The address of a grpc.aio server that does nothing, with the broker's TLS, options and event loop."""
-    return _listening("benchmarks.harness", str(workspace.folder))
+    with listening("-m", "benchmarks.harness", str(workspace.folder)) as (_, addresses):
+        yield addresses["mtls"]
 
 
 async def _serve_echo(workspace: Workspace) -> None:

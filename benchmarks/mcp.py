@@ -106,7 +106,7 @@ async def _over_http(folder: Path, tools: int) -> AsyncIterator[Callable[[str], 
     async with AsyncExitStack() as stack:
         _, echo = stack.enter_context(harness.listening(SERVER, str(tools), "--http"))
         workspace = await _workspace(folder, {"url": echo["http"], "allow_loopback": True}, tools)
-        _, bound = stack.enter_context(harness.listening("-m", "broker", "serve", "--dir", workspace.folder, "--json"))
+        _, bound = stack.enter_context(harness.serving(workspace))
         headers = {
             "Authorization": f"Bearer {workspace.issuer.workload_token('orchestrator')}",
             USER_HEADER: workspace.path("user.token").read_text(),

@@ -47,9 +47,8 @@ def run(quick: bool) -> dict:
         setups = {}
         for name, store in stores.items():
             workspace = harness.make_workspace(Path(folder, name), harness.policy(), store=store)
-            serve = ("-m", "broker", "serve", "--dir", str(workspace.folder), "--json")
             count = 2 if name == "two_brokers" else 1
-            setups[name] = workspace, [stack.enter_context(harness.listening(*serve)) for _ in range(count)]
+            setups[name] = workspace, [stack.enter_context(harness.serving(workspace)) for _ in range(count)]
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
             figures = runner.run(_measure(setups, 3 if quick else 11))
         alone = harness.make_workspace(Path(folder, "alone"), harness.policy(), store=server.new_store())

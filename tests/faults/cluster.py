@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,17 +18,11 @@ from broker.workspace import Workspace
 from tests.support.cable import Cable
 from tests.support.fleet import PATIENCE_SECONDS
 from tests.support.postgres import Server
+from tests.support.remote import eventually
 
 POLICY = Path(__file__).with_name("policy.yaml")
 AGENTS = ("lead", "first", "second", "third")
 LISTEN = Listen(mtls="127.0.0.1:0", tokens="127.0.0.1:0", http=None)
-
-
-def wait_until(condition, what):
-    give_up_at = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < give_up_at, f"waited in vain for {what}"
-        time.sleep(0.02)
 
 
 class Node:
@@ -45,7 +38,7 @@ class Node:
 
     def start(self):
         """A broker that cannot open its store exits. It is started again, as a service manager would."""
-        wait_until(self._try_to_start, "a broker to start")
+        eventually(self._try_to_start, "a broker to start")
 
     def stop(self, *, kill):
         for cable in self.cables.values():

@@ -11,7 +11,8 @@ from contextlib import closing, contextmanager, suppress
 
 import psycopg
 
-from tests.faults.cluster import Node, wait_until
+from tests.faults.cluster import Node
+from tests.support.remote import eventually
 
 TLS_DATA = b"\x17\x03\x03"
 UNLIMITED = resource.RLIM_INFINITY
@@ -116,8 +117,8 @@ class Faults:
                     _limit_files(pid, log.stat().st_size + 65536)  # room for its last words
             return log.read_text().count("PANIC") > panics
 
-        wait_until(has_panicked, "PostgreSQL to panic")
-        wait_until(lambda: log.read_text().rpartition("PANIC")[2].count("ready to accept"), "PostgreSQL to recover")
+        eventually(has_panicked, "PostgreSQL to panic")
+        eventually(lambda: log.read_text().rpartition("PANIC")[2].count("ready to accept"), "PostgreSQL to recover")
 
     def fail_file_writes(self, dice):
         """The kernel refuses writes past some point of any file, which may tear one in the middle."""
@@ -150,18 +151,18 @@ class Faults:
 
     def _lose_answer(self, cable, marker):
         cable.lose_answer_to = marker
-        wait_until(lambda: cable.lose_answer_to is None, "a request to pass the cable")
+        eventually(lambda: cable.lose_answer_to is None, "a request to pass the cable")
 
     def _let_requests_pass(self, count):
         enough = self._history.requests + count
-        wait_until(lambda: self._history.requests >= enough, "requests")
+        eventually(lambda: self._history.requests >= enough, "requests")
 
     @contextmanager
     def _until_logged(self, words):
         """Leave only once a broker has met the fault, and clients have too."""
         starts = {node: len(node.log) for node in self._cluster.nodes}
         yield
-        wait_until(lambda: any(words in line for node, at in starts.items() for line in node.log[at:]), repr(words))
+        eventually(lambda: any(words in line for node, at in starts.items() for line in node.log[at:]), repr(words))
         self._let_requests_pass(20)
 
     def _sql(self, statements):

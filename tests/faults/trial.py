@@ -16,11 +16,11 @@ from broker.audit import evidence
 from broker.service.audit_sealer import public_keys
 from broker.store import open_backend
 from tests.faults.checker import Outcome
-from tests.faults.cluster import wait_until
 from tests.faults.faults import Faults
 from tests.faults.history import NO_VERDICT, History
 from tests.faults.workload import Client, Workload
 from tests.support.fleet import PATIENCE_SECONDS, cli
+from tests.support.remote import eventually
 
 
 def run(cluster, *, seed, operations, faults=0, clients=16, seconds):
@@ -67,7 +67,7 @@ def _aftermath(cluster, history):
     addresses = [node.cables["tokens"].address for node in cluster.nodes]
     for address in addresses:
         with Admin.connect(address, token, ca=workspace.ca_path) as person:
-            wait_until(lambda: _serves(person), "a broker to recover")
+            eventually(lambda: _serves(person), "a broker to recover")
     with Admin.connect(addresses[0], token, ca=workspace.ca_path, timeout=PATIENCE_SECONDS) as person:
         ends = {record["task"]: record["kind"] for record in read_log(workspace) if record["task"] != "system"}
         keys, verdicts = public_keys(workspace), {}

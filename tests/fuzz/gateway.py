@@ -20,7 +20,7 @@ from broker.protocol import extension, handoff, legacy, messages, progress, prot
 from broker.protocol.faults import Fault
 from broker.protocol.messages import GET, METHODS, SEND, STREAM, Malformed
 from broker.service import task_lists
-from tests.fuzz.target import Target, Unusable
+from tests.fuzz.target import Target, Unusable, filled
 from tests.support.fleet import POLICY, Embedded
 from tests.support.remote import TOKEN, approve, policy_for
 from tests.support.vendor import Vendor
@@ -192,13 +192,8 @@ class HttpRequests(Target):
         return HttpGateway(self._hub.engine.service)
 
     def _request(self, verb, path, query, headers, body):
-        def filled(value):
-            for name, secret in self._secrets.items():
-                value = value.replace(name, secret)
-            return value.encode()
-
         scope = {"method": verb + "", "path": "/agents/" + path, "raw_path": b"/agents/" + path.encode(), "state": {}}
-        sent = [(name.encode(), filled(value)) for name, value in headers.items()]
+        sent = [(name.encode(), filled(value, self._secrets)) for name, value in headers.items()]
         return scope | {"query_string": query.encode(), "headers": sent}, json.dumps(body).encode() if body else b""
 
     async def _exchange(self, scope, body):

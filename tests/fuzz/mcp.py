@@ -24,7 +24,7 @@ from broker.mcp.catalog import Catalog, read_listing
 from broker.mcp.upstream import Upstream
 from broker.outbound.guard import OutboundError
 from tests.fuzz import mcp_server
-from tests.fuzz.target import Target, Unusable
+from tests.fuzz.target import Target, Unusable, filled
 from tests.mcp_gateway.support import policy
 from tests.support.fleet import Embedded
 
@@ -111,7 +111,7 @@ class _Gateway(Target):
     def send(self, verb, headers, body):
         """Gives the last message of the answer."""
         try:
-            sent = [(name.encode(), self._filled(value)) for name, value in headers.items()]
+            sent = [(name.encode(), filled(value, self._secrets)) for name, value in headers.items()]
             scope = {"type": "http", "method": verb + "", "path": "/mcp", "headers": sent, "state": {}}
         except (ValueError, TypeError, AttributeError):
             raise Unusable from None
@@ -128,11 +128,6 @@ class _Gateway(Target):
         if start["status"] >= 400:
             raise Unusable
         return json.dumps(last)
-
-    def _filled(self, value):
-        for name, secret in self._secrets.items():
-            value = value.replace(name, secret)
-        return value.encode()
 
     async def _exchange(self, scope, body):
         incoming, outgoing = asyncio.Queue(), []

@@ -3,6 +3,13 @@
 from contextlib import ExitStack
 
 
+def filled(value, secrets):
+    """A header's value, with real credentials in place of their names."""
+    for name, secret in secrets.items():
+        value = value.replace(name, secret)
+    return value.encode()
+
+
 class Unusable(Exception):
     """The input was turned down without an exception, or could not be put to the parser."""
 

@@ -1,8 +1,7 @@
-import time
-
 import pytest
 
-from tests.support.fleet import PATIENCE_SECONDS, echo, must_not_run, policy_with, refused, write_policy
+from tests.support.fleet import echo, must_not_run, policy_with, refused, write_policy
+from tests.support.remote import eventually
 
 RULE = {"tools": ["issue_refund"], "args": {"amount_usd": {"max": 5}}}
 
@@ -32,13 +31,6 @@ def test_the_default_is_to_block(hub_with, rule, reason):
     with refused(reason):
         gate.call("issue_refund", {"amount_usd": 6}, must_not_run)
     assert gate.call("issue_refund", {"amount_usd": 5}, echo) == {"amount_usd": 5}
-
-
-def eventually(condition):
-    give_up_at = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < give_up_at
-        time.sleep(0.02)
 
 
 def test_the_policy_reloads_and_a_bad_one_leaves_the_old_in_force(hub, caplog):

@@ -19,19 +19,13 @@ from broker.errors import InputError
 from broker.identity import enrolment, keyring, pem, rotation, server_tls
 from broker.workspace import Workspace
 from tests.support.fleet import PATIENCE_SECONDS, Served, refused
+from tests.support.remote import eventually
 
 
 @pytest.fixture
 def broker(tmp_path):
     with Served(tmp_path) as served:
         yield served
-
-
-def until(condition):
-    give_up_at = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < give_up_at
-        time.sleep(0.05)
 
 
 def start(broker, agent, user=None):
@@ -106,12 +100,12 @@ def test_everything_rotates_twice_and_no_request_fails(broker, tmp_path):
             rotation.rotate(workspace, name)
             time.sleep(0.1)
         kid = workspace.keyring("grants").current[0]
-        until(lambda: jwt.get_unverified_header(start(broker, agent).grant)["kid"] == kid)
+        eventually(lambda: jwt.get_unverified_header(start(broker, agent).grant)["kid"] == kid)
 
     presented = https_certificate(broker, workspace.folder / "agents" / "orchestrator")
     assert workspace.server_tls().chain.decode().startswith(presented)
     assert not first_certificate.startswith(presented)
-    until(lambda: {change["name"] for change in key_changes(broker)} == set(rotation.ROTATABLE))
+    eventually(lambda: {change["name"] for change in key_changes(broker)} == set(rotation.ROTATABLE))
     assert kid in [added for change in key_changes(broker) for added in change["added"]]
 
 
@@ -156,7 +150,7 @@ def test_short_lived_credentials_are_renewed_and_reloaded(broker):
         gate = start(broker, by_certificate)
         child = by_token.accept(gate.delegate("tickets", goal="Wait").grant)
         with traffic(gate.status, child.status):
-            until(lambda: time.time() > first_expiry + 0.5)
+            eventually(lambda: time.time() > first_expiry + 0.5)
     assert (fixed / "tls.crt").read_bytes() == fixed_before
 
 

@@ -26,10 +26,10 @@ def assert_replays(fleet):
         assert replay(audit.trace(event.trace_id)).violations == []
 
 
-def eventually(condition):
+def eventually(condition, what="it"):
     give_up_at = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
-        assert time.monotonic() < give_up_at, "it never happened"
+        assert time.monotonic() < give_up_at, f"waited in vain for {what}"
         time.sleep(0.02)
     return value
 
