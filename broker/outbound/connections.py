@@ -6,10 +6,13 @@ decompression, all of which we refuse, and it doubles the cost of a request.
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -22,10 +25,49 @@ FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 """What sending a request or reading its answer may raise. `explained` makes an OutboundError of each."""
 
 
+class _OneAnswer(ResponseHandler):
+    """Takes one final answer for each request, and tells its reader of whatever ends the connection."""
+
+    _is_asked = False
+    _content: aiohttp.StreamReader | None = None
+
+    def set_response_params(self, **params: Any) -> None:
+        self._is_asked, self._content = True, None
+        super().set_response_params(**params)
+
+    def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
+        head, content = data
+        if not self._is_asked:  # aiohttp would queue any number, and give them to the next requests
+            self.abort()
+        elif head.code >= 200 or head.code == 101:
+            self._is_asked, self._content = False, content
+            super().feed_data(data, size)
+
+    def pause_reading(self) -> None:
+        """Not the parser too, as for decompression: what it holds back is lost if the server then closes."""
+        self._reading_paused = True
+        if self.transport is not None:
+            self.transport.pause_reading()
+
+    def set_exception(self, exc: BaseException, *cause: Any, **named: Any) -> None:
+        super().set_exception(exc, *cause, **named)
+        content = self._content
+        if content is not None and not content.is_eof() and content.exception() is None:
+            content.set_exception(exc)
+            # A reader that the end of a chunk has just woken waits again, without looking for an exception.
+            self._loop.call_soon(content.set_exception, exc)
+
+
+class Pool(aiohttp.TCPConnector):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._factory = partial[ResponseHandler](_OneAnswer, loop=self._loop)
+
+
 class Address:
     """A URL, and how to reach it."""
 
-    def __init__(self, url: URL, pool: aiohttp.TCPConnector, proxy: str | None) -> None:
+    def __init__(self, url: URL, pool: Pool, proxy: str | None) -> None:
         self.url, self.pool, self.proxy = url, pool, proxy
         self.origin = aiohttp.ClientRequest(
             "GET", url, proxy=URL(proxy) if proxy else None, loop=asyncio.get_running_loop()
@@ -42,7 +84,7 @@ class Response:
 
     def __init__(self, connection: Connection, deadline: float | None) -> None:
         self._connection = connection
-        self._has_head = self._is_late = False
+        self._has_head = False
         self._timer = None if deadline is None else asyncio.get_running_loop().call_at(deadline, self._expire)
 
     @classmethod
@@ -59,9 +101,6 @@ class Response:
         limits = aiohttp.ClientTimeout(connect=timeout_s, sock_connect=CONNECT_TIMEOUT_S)
         try:
             connection = await address.pool.connect(address.origin, [], limits)
-            while len(connection.protocol or ()):  # an answer came while it was idle, and would pass for ours
-                connection.close()
-                connection = await address.pool.connect(address.origin, [], limits)
         except FAILURES as error:
             raise _not_connected(error) from None
         response, protocol = cls(connection, deadline), connection.protocol
@@ -71,15 +110,11 @@ class Response:
             writer = StreamWriter(protocol, loop)
             await writer.write_headers(f"{method} {address.url.raw_path_qs} HTTP/1.1", all_headers)
             await writer.write(body or b"", drain=False)  # a server may answer without reading it all
-            while not response._has_head:
-                head, response.content = await protocol.read()
-                response._has_head = head.code >= 200 or head.code == 101
+            head, response.content = await protocol.read()
         except BaseException:
             response.close()
             raise
-        response.status, response.headers = head.code, head.headers
-        if response._is_late:  # the head and the deadline came in the same turn of the loop
-            response._expire()
+        response.status, response.headers, response._has_head = head.code, head.headers, True
         return response
 
     @property
@@ -98,11 +133,8 @@ class Response:
             self._connection.release()
 
     def _expire(self) -> None:
-        self._is_late = True
-        if not self._has_head and self._connection.protocol is not None:
+        if self._connection.protocol is not None:
             self._connection.protocol.set_exception(TimeoutError())
-        elif self._has_head and not self.content.is_eof():
-            self.content.set_exception(TimeoutError())
 
 
 def explained(error: BaseException) -> OutboundError:

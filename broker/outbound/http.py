@@ -16,7 +16,7 @@ from aiohttp.abc import AbstractResolver
 from yarl import URL
 
 from broker.core.remote import Credential, Egress
-from broker.outbound.connections import FAILURES, Address, Response, explained
+from broker.outbound.connections import FAILURES, Address, Pool, Response, explained
 from broker.outbound.credentials import Credentials
 from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for, written_address
 
@@ -42,7 +42,7 @@ class GuardedClient:
         self.credential = credential or Credential()
         self.credentials = Credentials(self.credential, folder, self._post_form)
         self._resolver = resolver
-        self._pools: dict[str, aiohttp.TCPConnector] = {}
+        self._pools: dict[str, Pool] = {}
         self._address = lru_cache(maxsize=64)(self._find_address)
 
     def request(
@@ -137,14 +137,14 @@ class GuardedClient:
         except ValueError:  # its text would show the proxy's password
             raise OutboundError("HTTPS_PROXY is not a URL", sent=False) from None
 
-    def _new_pool(self, kind: str) -> aiohttp.TCPConnector:
+    def _new_pool(self, kind: str) -> Pool:
         def open_socket(address_info: Any) -> socket.socket:
             family, socket_type, protocol, _, address = address_info
             if kind != "proxy":  # the operator chose the proxy, and it is usually on a private network
                 check_address(address[0], self.egress, encrypted=kind == "https")
             return socket.socket(family, socket_type, protocol)
 
-        return aiohttp.TCPConnector(
+        return Pool(
             ssl=True if kind == "http" else self._tls,
             resolver=self._resolver,
             socket_factory=open_socket,

@@ -2,15 +2,17 @@
 
 import asyncio
 import gzip
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 
 from broker.core.remote import Egress
 from broker.outbound.guard import OutboundError
-from broker.outbound.http import GuardedClient, read_body
+from broker.outbound.http import IDLE_TIMEOUT_S, GuardedClient, read_body
 
 HELLO = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
+CHUNK_BEGUN = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe"
 HANG_UP = None
 ZIPPED = gzip.compress(b"0" * 100_000)
 
@@ -20,6 +22,7 @@ class Scripted:
 
     def __init__(self, answers):
         self.answers, self.heads, self.connections, self.used = iter(answers), [], [], []
+        self.ended = 0
 
     async def serve(self, reader, writer):
         self.connections.append(writer)
@@ -29,6 +32,7 @@ class Scripted:
                 self.used.append(self.connections.index(writer))
                 for piece in next(self.answers):
                     writer.write(piece) if piece is not HANG_UP else writer.close()
+        self.ended += 1
 
     async def ask(self, method="GET", body=None, headers=None, timeout_s=30, path="/"):
         async with self.client.request(method, self.url + path, body, headers, timeout_s=timeout_s) as response:
@@ -107,10 +111,37 @@ async def test_the_answer_to_a_cancelled_request_reaches_nobody_else():
 
 async def test_a_second_answer_to_one_request_reaches_nobody_else():
     async with scripted([HELLO], [HELLO]) as peer:
+        began = time.monotonic()
         await peer.ask("POST")
         peer.connections[0].write(HELLO.replace(b"hello", b"stray"))
-        await asyncio.sleep(0.05)
+        async with asyncio.timeout(10):  # at once, since an idle connection could be sent answers without end
+            while not peer.ended:  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+        assert time.monotonic() - began < IDLE_TIMEOUT_S
         assert await peer.ask("POST") == (200, b"hello")
+
+
+@pytest.mark.parametrize("is_reading", [True, False])
+async def test_a_body_that_stops_being_http_fails_at_once(is_reading):
+    async with scripted([CHUNK_BEGUN]) as peer, asyncio.timeout(10):
+        with pytest.raises(OutboundError, match="connection failed"):
+            async with peer.client.request("POST", peer.url, timeout_s=None) as response:
+                peer.connections[0].write(b"\r\nno size\r\n")
+                while not (is_reading or peer.ended):  # noqa: ASYNC110
+                    await asyncio.sleep(0.001)
+                await read_body(response, 1000)
+
+
+async def test_a_deadline_holds_when_a_chunk_ends_at_that_moment():
+    def end_the_chunk_and_be_busy():
+        peer.connections[0].write(b"\r\n")
+        time.sleep(0.2)
+
+    async with scripted([CHUNK_BEGUN]) as peer, asyncio.timeout(10):
+        with pytest.raises(OutboundError, match="no answer in time"):
+            async with peer.client.request("POST", peer.url, timeout_s=0.2) as response:
+                asyncio.get_running_loop().call_soon(end_the_chunk_and_be_busy)
+                await read_body(response, 1000)
 
 
 async def test_only_a_get_is_repeated_and_only_once():

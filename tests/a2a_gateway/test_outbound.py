@@ -22,7 +22,7 @@ from broker.identity.authority import new_key
 from broker.outbound.credentials import Credentials
 from broker.outbound.grpc_peer import GrpcPeer
 from broker.outbound.guard import Blocked, OutboundError, check_address
-from broker.outbound.http import GuardedClient, read_events
+from broker.outbound.http import GuardedClient, read_body, read_events
 from broker.outbound.peers import Exchange
 from broker.protocol import messages, protobuf
 from broker.workspace import Workspace
@@ -353,6 +353,24 @@ async def test_an_odd_host_is_refused_as_never_sent(client, host):
         with pytest.raises(OutboundError) as error:
             await client(Egress(), resolver=LikeTheSystems()).fetch(f"https://{host}:{port}/", 100)
     assert not error.value.sent
+
+
+async def test_a_slow_reader_gets_all_of_an_answer_whose_server_has_left(client, pki):
+    sent = asyncio.Event()
+
+    async def answer_and_leave(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        chunks = (b"3e8\r\n" + b"x" * 1000 + b"\r\n") * 560  # a little more than aiohttp reads ahead
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n")
+        writer.close()
+        await asyncio.sleep(0.05)
+        sent.set()
+
+    async with await asyncio.start_server(answer_and_leave, "127.0.0.1", 0, ssl=pki[2]) as server:
+        url = f"https://vendor.test:{server.sockets[0].getsockname()[1]}/"
+        async with client(replace(LOOPBACK, ca_file=pki[1])).request("GET", url, timeout_s=30) as response:
+            await sent.wait()
+            assert len(await read_body(response, 1_000_000)) == 560_000
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
