@@ -132,8 +132,9 @@ class Gateway:
         request, skills = handoff.from_client(call.params)
         message, content = request["message"], handoff.content_of(request)
         constraints, data = content.as_text()
-        # Clients do reuse message IDs, so only the same ID with the same content is a retry.
-        key = "a2a:" + jsontext.digest(jsontext.encode((message["messageId"], content.goal, constraints, data, skills)))
+        # Clients do reuse message IDs, so only the same ID with the same content, to the same agent, is a retry.
+        whole = call.agent, message["messageId"], content.goal, constraints, data, skills
+        key = "a2a:" + jsontext.digest(jsontext.encode(whole))
 
         def admit(chain: Chain) -> tuple[Sending, bool]:
             _check_references(chain, call.agent, request)

@@ -54,13 +54,17 @@ def odd(tmp_path, monkeypatch, request):
     server.capabilities = getattr(request, "param", {"streaming": True})
     server.answers = {messages.GET: task(), messages.CANCEL: task("CANCELED")}
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    with Embedded(tmp_path, policy_for(SimpleNamespace(card_url=server.url))) as hub:
+    policy = policy_for(SimpleNamespace(card_url=server.url))
+    policy["agents"]["rival"] = policy["agents"]["travel"]
+    policy["agents"]["orchestrator"]["delegates_to"].append("rival")
+    policy["roles"]["employee"]["agents"].append("rival")
+    with Embedded(tmp_path, policy) as hub:
         approve(hub)
 
-        async def ask(method, user, members):
+        async def ask(method, user, agent, members):
             message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "go"}], **members}
             caller = Caller("orchestrator", user_token=hub.user(user, ["employee"], "42"))
-            gateway, call = Gateway(hub.engine.service), Call(caller, "travel", method, {"message": message})
+            gateway, call = Gateway(hub.engine.service), Call(caller, agent, method, {"message": message})
             seen = []
             try:
                 if method == messages.SEND:
@@ -71,8 +75,10 @@ def odd(tmp_path, monkeypatch, request):
                 return [*seen, as_fault(error).reason] if seen else as_fault(error).reason
             return seen
 
-        server.ask = lambda method=messages.SEND, user="alice", **members: hub.run(ask(method, user, members))
-        server.clock = hub.clock
+        server.ask = lambda method=messages.SEND, user="alice", agent="travel", **members: hub.run(
+            ask(method, user, agent, members)
+        )
+        server.clock, server.hub = hub.clock, hub
         yield server
         assert_replays(hub)
     server.shutdown()
@@ -93,6 +99,13 @@ def test_a_vendor_never_gets_one_message_id_from_two_callers(odd):
     first, bobs, eves, again = (request["params"]["message"]["messageId"] for request in odd.requests)
     assert (first, again) == ("m", "m")
     assert len({"m", bobs.strip().lower(), eves.strip().lower()}) == 3
+
+
+def test_the_same_message_to_another_agent_is_no_retry(odd):
+    approve(odd.hub, "rival")
+    for agent in ("travel", "rival"):
+        odd.answers[messages.SEND] = {"message": {"messageId": "r", "role": "ROLE_AGENT", "parts": [{"text": agent}]}}
+        assert odd.ask(agent=agent) == odd.answers[messages.SEND]
 
 
 @pytest.mark.parametrize(("minutes_later", "sent"), [(2, 2), (11, 3)])
