@@ -19,6 +19,7 @@ MASK = "[redacted]"
 MAX_ECHOES = 16
 MIN_ECHO_CHARS = 6
 MAX_EMBEDDINGS = 2  # of JSON as text within JSON
+_GAP = "\udfff"  # in no valid text. MASK itself could hold the next form, and would grow with each pass
 _MAY_BE_JSON = re.compile(r"\s*+[{\[]")
 _QUOTED = re.compile(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?""", re.DOTALL)
 _PUNCTUATION = re.compile(_QUOTED.pattern + r"|[][(){},\n]", re.DOTALL)
@@ -187,8 +188,8 @@ def _texts(value: Any) -> set[str]:
 def _scrub(value: Any, forms: list[str]) -> Any:
     if isinstance(value, str):
         for form in forms:
-            value = value.replace(form, MASK)
-        return value
+            value = value.replace(form, _GAP)
+        return value.replace(_GAP, MASK)
     if isinstance(value, dict):
         return {_scrub(name, forms): _scrub(item, forms) for name, item in value.items()}
     if isinstance(value, list):

@@ -140,6 +140,11 @@ def test_fields_in_text_that_is_not_json_are_masked_in_results_only(text, expect
     assert (masked(text, ["card.number"], in_prose=True), masked(text, ["card.number"])) == (expected, text)
 
 
+def test_a_mask_is_not_masked_again():
+    """Whoever writes a result chooses its echoes, and could make each pass multiply the masks of the last."""
+    assert masked("a long secret", [], ["a long secret", "[redac", "dacted", "redact"]) == "[redacted]"
+
+
 class ApiError(Exception):
     def __str__(self):
         return "the request failed"
