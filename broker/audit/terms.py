@@ -76,7 +76,7 @@ def resolved(log: Log, authority: Authority, typed: Mapping[str, Any], own_tenan
         known = vocabulary(authority.policy)
         for topic in closed:
             if terms[topic] not in known[topic]:
-                terms[topic] = _word(topic, terms[topic], {*known[topic], *log.values(topic)}, known)
+                terms[topic] = _word(topic, terms[topic], {*known[topic], *log.values(topic, own_tenant)}, known)
     if own_tenant is not None:
         terms["tenant"] = own_tenant
     elif "tenant" in terms:

@@ -196,9 +196,12 @@ class Log:
         where, values = self._where(wanted, 0, LAST_POSITION)
         return bool(self._one(f"SELECT 1 FROM sealed WHERE {where} LIMIT 1", *values))
 
-    def values(self, topic: str) -> list[str]:
-        """All that sealed records say for one part of their shape."""
-        return [value for (value,) in self.sql.execute(f"SELECT DISTINCT {topic} FROM shapes WHERE {topic} != ''")]
+    def values(self, topic: str, tenant: str | None) -> list[str]:
+        """All that sealed records, of one tenant or of any, say for one part of their shape."""
+        query = f"SELECT DISTINCT {topic} FROM shapes WHERE {topic} != ''"
+        if tenant is not None:
+            query += " AND (SELECT 1 FROM sealed WHERE tenant = ? AND sealed.shape = shapes.shape LIMIT 1) = 1"
+        return [value for (value,) in self.sql.execute(query, () if tenant is None else (tenant,))]
 
     def ids_like(self, topic: str, id: str) -> list[str]:
         """The tenants, users or deciders that differ from it in letter case at most. It hops from ID to ID."""

@@ -165,6 +165,18 @@ def test_a_task_is_found_by_any_id_that_holds_its_own(history):
         assert audit.search(Filter(trace_id=pasted), oldest_first=True).events == tree.events
 
 
+def test_no_hint_names_what_only_other_tenants_records_hold(varied):
+    def resolved(tenant, **typed):
+        read = varied.engine.service.sealer.read
+        return varied.run(read(lambda log: terms.resolved(log, Authority(Policy("", b"")), typed, tenant)))
+
+    auditor(varied).checkpoint()
+    assert resolved("77", agent="Tickets")["agent"] == "tickets"
+    assert resolved("77", user="Bob")["user"] == "Bob"
+    with pytest.raises(Refusal, match="unknown agent 'ticket'; none is defined"):
+        resolved("99", agent="ticket")
+
+
 def test_a_name_that_has_left_the_policy_is_still_found(varied):
     def resolve(log):
         return terms.resolved(log, Authority(Policy("", b"")), {"agent": "Tickets", "tool": "issue_refund"}, None)
