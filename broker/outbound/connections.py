@@ -61,7 +61,8 @@ class _OneAnswer(ResponseHandler):
 class Pool(aiohttp.TCPConnector):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._factory = partial[ResponseHandler](_OneAnswer, loop=self._loop)
+        handler: type[ResponseHandler] = _OneAnswer
+        self._factory = partial(handler, loop=self._loop)
 
 
 class Address:
