@@ -139,18 +139,17 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
 
     `request.id` names the message and its content, so that a retry finds the same job.
     """
-    ledger, message_id = caller.ledger, request.id
+    ledger, message_id = caller.ledger, _id_under(caller, request)
     first, job = _made_by(caller, message_id)
     for root in standing.just_before(caller) if caller.task.follows and job is None else ():
-        _, earlier = _made_by(root, message_id)
+        _, earlier = _made_by(root, _id_under(root, request))
         if earlier and ledger.now - earlier.grant.issued_at < standing.RETRY_MS:
             job = earlier
     if job:
         return _repeat(caller, job)
     if context_id:
         remote_ids.require_context(caller, request.agent, context_id)
-    if first:
-        request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}")
+    request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}" if first else message_id)
     made = delegation.delegate(caller, request, vet)
     sending = first_sending(caller, made)
     assert sending  # it is no repeat, and the agent is remote
@@ -160,6 +159,12 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
     if context_id:
         remote_ids.claim(caller, made.job, "", context_id)
     return sending
+
+
+def _id_under(parent: Chain, request: DelegationRequest) -> str:
+    """The same message to another agent is no retry. The first keeps the bare ID, under which stores hold its job."""
+    first = parent.ledger.get(Grant, parent.child_id(request.id))
+    return request.id if first is None or first.agent == request.agent else f"{request.agent}:{request.id}"
 
 
 def _made_by(parent: Chain, message_id: str) -> tuple[RemoteJob | None, Chain | None]:

@@ -5,8 +5,9 @@ import hashlib
 import os
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
+from broker.core import jsontext
 from broker.core.amounts import MICROS, Amounts
 from broker.core.handoffs import Content
 from broker.protocol import extension
@@ -75,6 +76,22 @@ def _beyond_text_and_data(part: Json) -> Json:
             with suppress(UnicodeDecodeError):  # a vendor's model reads a text file as it reads the message
                 extra["rawAsText"] = content.decode()
     return extra
+
+
+def retry_key(message: Json, content: Content, texts: tuple[str, str], skills: frozenset[str] | None) -> str:
+    """Clients do reuse message IDs, so only the same ID with the same content is a retry. `texts` is `as_text()`.
+
+    Stores hold these keys, so they name a file in a form that never changes, whatever approvers are shown.
+    """
+    constraints, data = texts
+    if files := [raw for part in message["parts"] if (raw := part.get("raw"))]:
+        names = (
+            f"{len(raw) * 3 // 4} bytes, base64 SHA-256 {hashlib.sha256(raw.encode()).hexdigest()}" for raw in files
+        )
+        rest = cast(Json, content.constraints)["a2a"]
+        parts = [part | {"raw": next(names)} if part.get("raw") else part for part in rest["parts"]]
+        constraints = jsontext.encode({"a2a": rest | {"parts": parts}}).decode()
+    return "a2a:" + jsontext.digest(jsontext.encode((message["messageId"], content.goal, constraints, data, skills)))
 
 
 def files_in(arguments: Json) -> list[Json]:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from broker.core import jsontext, remote_ids, remote_requests, strictjson
+from broker.core import remote_ids, remote_requests, strictjson
 from broker.core.amounts import Cap
 from broker.core.chain import Chain
 from broker.core.delegation import DelegationRequest
@@ -132,9 +132,7 @@ class Gateway:
         request, skills = handoff.from_client(call.params)
         message, content = request["message"], handoff.content_of(request)
         constraints, data = content.as_text()
-        # Clients do reuse message IDs, so only the same ID with the same content, to the same agent, is a retry.
-        whole = call.agent, message["messageId"], content.goal, constraints, data, skills
-        key = "a2a:" + jsontext.digest(jsontext.encode(whole))
+        key = handoff.retry_key(message, content, (constraints, data), skills)
 
         def admit(chain: Chain) -> tuple[Sending, bool]:
             _check_references(chain, call.agent, request)

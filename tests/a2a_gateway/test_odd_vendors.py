@@ -106,6 +106,8 @@ def test_the_same_message_to_another_agent_is_no_retry(odd):
     for agent in ("travel", "rival"):
         odd.answers[messages.SEND] = {"message": {"messageId": "r", "role": "ROLE_AGENT", "parts": [{"text": agent}]}}
         assert odd.ask(agent=agent) == odd.answers[messages.SEND]
+    odd.answers[messages.SEND] = task()  # no retry asks for it
+    assert [odd.ask(agent=agent)["message"]["parts"][0]["text"] for agent in ("travel", "rival")] == ["travel", "rival"]
 
 
 @pytest.mark.parametrize(("minutes_later", "sent"), [(2, 2), (11, 3)])

@@ -7,7 +7,7 @@ from a2a.types import StreamResponse
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from broker.core import strictjson
-from broker.protocol import legacy, messages
+from broker.protocol import handoff, legacy, messages
 from broker.protocol.messages import Malformed, checked, checked_request
 
 PARTS = [
@@ -99,3 +99,20 @@ def test_json_that_parsers_disagree_on_is_refused(raw, code):
     with pytest.raises(strictjson.BadJson) as error:
         strictjson.parse(raw, 10_000)
     assert error.value.code == code
+
+
+FILES = [{"raw": "aGk=", "filename": "a.txt"}, {"url": "https://docs.acme.example/a"}, {"raw": ""}, {"raw": "AAEC"}]
+
+
+@pytest.mark.parametrize(
+    ("more", "key"),
+    [
+        ([], "a2a:0b31d99500aa8478a107897c3e718909"),
+        ([*FILES, {"data": {"to": "Oslo"}}], "a2a:cc503d3f12b51d88d357be71e7348b78"),
+    ],
+)
+def test_a_message_has_the_key_that_the_first_release_stored(more, key):
+    """Or a retry that spans an upgrade would be sent, and paid for, twice."""
+    message = {"messageId": "m-1", "role": "ROLE_USER", "parts": [{"text": "go"}, *more]}
+    content = handoff.content_of({"message": message})
+    assert handoff.retry_key(message, content, content.as_text(), None) == key
