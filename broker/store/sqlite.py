@@ -19,7 +19,7 @@ from typing import TypeVar
 from broker.core.records import Entry
 from broker.errors import InputError
 from broker.identity import private_files
-from broker.store import sqlite_log
+from broker.store import sqlite_log, sqlite_wal
 from broker.store.backend import Backend, Changes, StoreError, Turn, require_known_format
 from broker.store.clock import wall_clock_ms
 from broker.store.log import Log
@@ -29,8 +29,6 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
 QUICK_DISK_SECONDS = 0.000_5  # below this, handing a sync to a thread and back costs more than it frees
-CHECKPOINT_PAGES = 8000  # of the write-ahead log; the commit that passes this waits for them to be copied
-KEPT_WAL_BYTES = 64 * 1024 * 1024  # the write-ahead log grows while a backup reads, and would stay that large
 
 # Step N takes a database from format N to N + 1. A released step never changes.
 MIGRATIONS = [
@@ -106,7 +104,8 @@ class Sqlite(Backend):
         try:
             if not changes:
                 db.execute("COMMIT")
-                return self._require_same_file()
+                self._require_same_file()
+                return
             if deleted := [(key,) for key, value in changes if value is None]:
                 db.executemany("DELETE FROM state WHERE key = ?", deleted)
                 changes = [change for change in changes if change[1] is not None]
@@ -123,7 +122,9 @@ class Sqlite(Backend):
                 self._sync()
             else:
                 await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
-            return self._require_same_file()
+            self._require_same_file()
+            if sqlite_wal.is_long(self.path):  # the next commit waits, or it would keep the log from restarting
+                await asyncio.get_running_loop().run_in_executor(self._sync_thread, sqlite_wal.checkpoint, self.path)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
 
@@ -166,8 +167,7 @@ class Sqlite(Backend):
         db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
-        db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
-        db.execute(f"PRAGMA journal_size_limit = {KEPT_WAL_BYTES}")
+        sqlite_wal.take_over(db, "main")
         db.execute("PRAGMA secure_delete = ON")  # or erased text would stay in free pages
         return db
 

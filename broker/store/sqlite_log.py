@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from broker.errors import InputError
+from broker.store import sqlite_wal
 from broker.store.log import SCHEMA
 
 INDEX_FORMAT = 1
@@ -56,6 +57,7 @@ class SqliteSql:
         self._db, self._path = db, store_path
         db.execute("ATTACH ? AS derived", (Path(index_path(store_path)).as_uri() + "?mode=rw",))
         db.execute("PRAGMA derived.synchronous = FULL")
+        sqlite_wal.take_over(db, "derived")
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Iterable[Any]:
         return self._db.execute(statement, parameters)
@@ -68,8 +70,12 @@ class SqliteSql:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._db.execute("BEGIN")  # IMMEDIATE would lock the store's own file too
+        changes = self._db.total_changes
         with self._db:
             yield
+        if self._db.total_changes > changes:
+            for path in filter(sqlite_wal.is_long, (self._path, index_path(self._path))):
+                sqlite_wal.checkpoint(path)
 
     def bodies(self, after: int, limit: int) -> list[tuple[int, bytes]]:
         # As one value, since sqlite3 gives up the interpreter lock for each row. A body has no line break.

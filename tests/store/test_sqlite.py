@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from broker import InputError
-from broker.store import Sqlite, sqlite
+from broker.store import Sqlite, sqlite, sqlite_wal
 from tests.support.fleet import echo, must_not_run, refused
 
 
@@ -104,3 +104,36 @@ def test_only_a_slow_disk_is_waited_for_in_a_thread(tmp_path, monkeypatch, is_sl
     assert [thread is threading.current_thread() for thread in threads] == [False, not is_slow]
     with closing(sqlite3.connect(tmp_path / "broker.db")) as db:
         assert db.execute("SELECT key FROM state ORDER BY key").fetchall() == [("a",), ("b",)]
+
+
+def test_the_write_ahead_logs_stay_short_and_are_copied_only_beside_a_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_wal, "LONG_BYTES", 100_000)
+    connections, readers_at_checkpoints, connect = [], [], sqlite_wal._connect
+
+    def note_checkpoint(statement):
+        if "wal_checkpoint" in statement:
+            readers_at_checkpoints.append(connections[-2].in_transaction)
+
+    def watched(path):
+        connections.append(connect(path))
+        connections[-1].set_trace_callback(note_checkpoint)
+        return connections[-1]
+
+    def add_tile(log):
+        assert list(log.sql.execute("PRAGMA wal_autocheckpoint")) == [(0,)]
+        with log.sql.transaction():
+            log.sql.execute("INSERT INTO tiles SELECT 0, count(*), zeroblob(30000) FROM tiles")
+
+    async def write(backend):
+        for number in range(30):
+            await backend.begin(may_guess=False)
+            await backend.commit([(str(number), bytes(30_000))], [], [])
+            await backend.log(add_tile)
+
+    monkeypatch.setattr(sqlite_wal, "_connect", watched)
+    with closing(Sqlite(str(tmp_path / "broker.db"))) as backend:
+        asyncio.run(write(backend))
+        assert [path.stat().st_size < 200_000 for path in tmp_path.glob("*-wal")] == [True, True]
+        assert len(backend.read_range("", "~", None)) == 30
+    assert set(readers_at_checkpoints) == {True}
+    assert len(readers_at_checkpoints) < 40  # of 60 commits
