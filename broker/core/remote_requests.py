@@ -139,10 +139,10 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
 
     `request.id` names the message and its content, so that a retry finds the same job.
     """
-    ledger, message_id = caller.ledger, _id_under(caller, request)
-    first, job = _made_by(caller, message_id)
+    ledger = caller.ledger
+    message_id, first, job = _made_by(caller, request.agent, request.id)
     for root in standing.just_before(caller) if caller.task.follows and job is None else ():
-        _, earlier = _made_by(root, _id_under(root, request))
+        *_, earlier = _made_by(root, request.agent, request.id)
         if earlier and ledger.now - earlier.grant.issued_at < standing.RETRY_MS:
             job = earlier
     if job:
@@ -161,20 +161,19 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
     return sending
 
 
-def _id_under(parent: Chain, request: DelegationRequest) -> str:
-    """The same message to another agent is no retry. The first keeps the bare ID, under which stores hold its job."""
-    first = parent.ledger.get(Grant, parent.child_id(request.id))
-    return request.id if first is None or first.agent == request.agent else f"{request.agent}:{request.id}"
-
-
-def _made_by(parent: Chain, message_id: str) -> tuple[RemoteJob | None, Chain | None]:
-    """The row of the message's first job, and the job that stands for it, unless it may be sent anew."""
+def _made_by(parent: Chain, agent: str, message_id: str) -> tuple[str, RemoteJob | None, Chain | None]:
+    """The message's ID here, the row of its first job, and the job that stands for it, unless it may be sent anew."""
     ledger = parent.ledger
-    first = row = ledger.get(RemoteJob, job_id := parent.child_id(message_id))
+    grant = ledger.get(Grant, parent.child_id(message_id))
+    if grant is None:
+        return message_id, None, None
+    if grant.agent != agent:  # the same message to another agent is no retry
+        return _made_by(parent, agent, f"{agent}:{message_id}")
+    first = row = ledger.get(RemoteJob, grant.id)
     if first and first.successors:
-        row = ledger.get(RemoteJob, job_id := parent.child_id(f"{message_id}:{first.successors}"))
-    grant = None if row and row.spent else ledger.get(Grant, job_id)
-    return first, parent.below(grant) if grant else None
+        grant = ledger.need(Grant, parent.child_id(f"{message_id}:{first.successors}"))
+        row = ledger.get(RemoteJob, grant.id)
+    return message_id, first, None if row and row.spent else parent.below(grant)
 
 
 def _repeat(caller: Chain, job: Chain) -> Sending:

@@ -1,7 +1,8 @@
 """One HTTP request on a connection from aiohttp's pool.
 
 aiohttp connects, tunnels, writes and parses. Its session is left out: that layer is for redirects, cookies and
-decompression, all of which we refuse, and it doubles the cost of a request.
+decompression, all of which we refuse, and it doubles the cost of a request. What lies below it is not public, so
+pyproject.toml allows only the releases that have passed tests/a2a_gateway/test_connections.py.
 """
 
 import asyncio
