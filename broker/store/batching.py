@@ -1,6 +1,7 @@
 """Group commit. No decision's answer leaves before the transaction that holds it is on disk."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +18,8 @@ T = TypeVar("T")
 
 MAX_QUEUED = 4096
 MAX_WAITED_FOR = 48
-LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_1, 0.001
+TRY_MORE_EVERY = 32  # batches
+LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_2, 0.001
 MAX_BATCH = 256
 MAX_BATCH_SECONDS = 0.05  # of deciding; after that, large requests yield to the next transaction
 MAX_CACHE_BYTES = 8 * 1024 * 1024
@@ -66,6 +68,8 @@ class Store:
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._closed = False
         self._expected = 1  # the size of batch that the present load can fill
+        self._met = itertools.count(1)
+        self._is_growing = False
 
     @property
     def queued(self) -> int:
@@ -128,7 +132,7 @@ class Store:
         """Let a batch fill while requests keep coming, since a commit costs as much as several decisions.
 
         The size that is waited for grows each time it is met, and shrinks at a lull, so a lone caller soon
-        stops waiting.
+        stops waiting. gRPC hands requests over one by one, so a crowd looks like a lone caller until it is waited for.
         """
         lull_seconds = min(self._expected * LULL_SECONDS_EACH, MAX_LULL_SECONDS)
         waiting, grew_at = len(self._queue), time.monotonic()
@@ -138,8 +142,11 @@ class Store:
                 waiting, grew_at = len(self._queue), time.monotonic()
             elif time.monotonic() - grew_at > lull_seconds:
                 self._expected = max(1, self._expected * 3 // 4)
+                self._is_growing = False
                 return
-        self._expected = min(waiting + waiting // 4, self._expected + 4, MAX_WAITED_FOR)
+        tries_more = next(self._met) % TRY_MORE_EVERY == 0 or self._is_growing
+        self._expected = min(waiting + max(waiting // 4, tries_more), self._expected + 4, MAX_WAITED_FOR)
+        self._is_growing = tries_more
 
     async def _transact(self, batch: list[Queued], may_guess: bool) -> None:
         now, stale = await self.backend.begin(may_guess=may_guess)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from broker import InputError
-from broker.store import Sqlite, sqlite, sqlite_wal
+from broker.store import Sqlite, Store, batching, sqlite, sqlite_wal
 from tests.support.fleet import echo, must_not_run, refused
 
 
@@ -137,3 +137,19 @@ def test_the_write_ahead_logs_stay_short_and_are_copied_only_beside_a_reader(tmp
         assert len(backend.read_range("", "~", None)) == 30
     assert set(readers_at_checkpoints) == {True}
     assert len(readers_at_checkpoints) < 40  # of 60 commits
+
+
+async def test_a_crowd_that_arrives_one_by_one_comes_to_share_commits(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "QUICK_DISK_SECONDS", 3600)  # so that no sync gives them time to pile up
+    monkeypatch.setattr(batching, "LULL_SECONDS_EACH", 0.2)
+    monkeypatch.setattr(batching, "MAX_LULL_SECONDS", 0.2)
+    store, commits, answers = Store(Sqlite(str(tmp_path / "broker.db"))), [], []
+    await store.run(lambda ledger: None)
+    store.listeners.append(commits.append)
+    for _ in range(600):
+        answers.append(store.run(lambda ledger: ledger.record_system("note", {})))
+        for _ in range(5):
+            await asyncio.sleep(0)
+    await asyncio.gather(*answers)
+    await store.close()
+    assert max(map(len, commits)) == batching.MAX_WAITED_FOR
