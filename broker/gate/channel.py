@@ -1,7 +1,9 @@
 """The gRPC transport. One channel serves every thread and event loop of the process."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -12,7 +14,6 @@ from google.protobuf.message_factory import GetMessageClass
 from broker import statuses, wire
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
-from broker.gate.courier import awaited
 from broker.gate.credentials import Credentials
 from broker.gate.link import PING
 from broker.loopback import is_loopback
@@ -65,9 +66,22 @@ class Channel:
 
     async def call_async(self, method: str, request: Message, seconds: float) -> Any:
         stub, payload, channel = self._prepare(method, request)
-        waits = bool(getattr(request, "wait_ms", 0))
+        loop = asyncio.get_running_loop()
+        finished = asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(finished.set)
+
         try:
-            return self._checked(await awaited(stub, payload, seconds, self._metadata(), waits=waits), channel)
+            call = stub.future(payload, seconds, self._metadata())
+            call.add_done_callback(wake)
+            try:
+                await finished.wait()
+            except asyncio.CancelledError:
+                call.cancel()
+                raise
+            return self._checked(call.result(), channel)
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
             raise self._refusal(error, channel) from None
 
