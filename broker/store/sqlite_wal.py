@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 LONG_BYTES = 32 * 1024 * 1024
+LOCK_WAIT_SECONDS = 0.1
 
 
 def take_over(db: sqlite3.Connection, schema: str) -> None:
@@ -29,12 +30,15 @@ def is_long(path: str) -> bool:
 def checkpoint(path: str) -> None:
     """If this fails, nothing is lost, and the next commit tries again."""
     with suppress(sqlite3.Error), closing(_connect(path)) as reader, closing(_connect(path)) as db:
-        reader.execute("BEGIN")
-        reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA checkpoint_fullfsync = ON")
-        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        # The log restarts only once all of it is copied, so other writers wait for the little that is left.
+        for begin in ("BEGIN", "BEGIN IMMEDIATE"):
+            reader.execute(begin)
+            reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            reader.rollback()
 
 
 def _connect(path: str) -> sqlite3.Connection:
-    return sqlite3.connect(Path(path).as_uri() + "?mode=rw", 0, isolation_level=None, uri=True)
+    return sqlite3.connect(Path(path).as_uri() + "?mode=rw", LOCK_WAIT_SECONDS, isolation_level=None, uri=True)

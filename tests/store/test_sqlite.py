@@ -136,7 +136,7 @@ def test_the_write_ahead_logs_stay_short_and_are_copied_only_beside_a_reader(tmp
         assert [path.stat().st_size < 200_000 for path in tmp_path.glob("*-wal")] == [True, True]
         assert len(backend.read_range("", "~", None)) == 30
     assert set(readers_at_checkpoints) == {True}
-    assert len(readers_at_checkpoints) < 40  # of 60 commits
+    assert len(connections) < 80  # two for each checkpoint, and 60 commits
 
 
 async def test_a_crowd_that_arrives_one_by_one_comes_to_share_commits(tmp_path, monkeypatch):
