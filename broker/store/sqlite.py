@@ -164,7 +164,7 @@ class Sqlite(Backend):
 
     def _connect(self) -> sqlite3.Connection:
         uri = Path(self.path).as_uri() + "?mode=rw"
-        db = sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        db = sqlite3.connect(uri, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
         sqlite_wal.take_over(db, "main")

@@ -41,4 +41,4 @@ def checkpoint(path: str) -> None:
 
 
 def _connect(path: str) -> sqlite3.Connection:
-    return sqlite3.connect(Path(path).as_uri() + "?mode=rw", LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(Path(path).as_uri() + "?mode=rw", timeout=LOCK_WAIT_SECONDS, isolation_level=None, uri=True)

@@ -129,7 +129,10 @@ class Faults:
         resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (UNLIMITED, UNLIMITED))
 
     def hold_file_lock(self, dice):
-        with closing(sqlite3.connect(self._cluster.workspace.store_url, 60)) as db, self._until_logged("is locked"):
+        with (
+            closing(sqlite3.connect(self._cluster.workspace.store_url, timeout=60)) as db,
+            self._until_logged("is locked"),
+        ):
             db.execute("BEGIN IMMEDIATE")
 
     def _kill(self, nodes):

@@ -29,7 +29,7 @@ class Unlocked(Sqlite):
             (self.others / str(os.getpid())).touch()
             while len(list(self.others.iterdir())) < 4:
                 time.sleep(0.01)  # noqa: ASYNC251
-        with sqlite3.connect(self.path, PATIENCE_SECONDS) as db:
+        with sqlite3.connect(self.path, timeout=PATIENCE_SECONDS) as db:
             db.executemany("REPLACE INTO state VALUES (?, ?)", [change for change in changes if change[1]])
 
 
