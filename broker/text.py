@@ -1,4 +1,4 @@
-"""Shows a person exactly what a text holds."""
+"""Text to and from people: showing exactly what it holds, and taking what they paste."""
 
 import re
 from datetime import UTC, datetime
@@ -22,3 +22,8 @@ def moment(milliseconds: int) -> str:
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def bare_token(text: str) -> str:
+    """Without what reading it from a file adds: a line end, or a byte-order mark."""
+    return text.removeprefix("\ufeff").strip()

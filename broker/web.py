@@ -183,13 +183,12 @@ class _Connection(HttpToolsProtocol):
             self.transport.close()
         elif between_requests or self.cycle.more_body:
             self._start_timer()
-        elif self._timer:
+        else:
             self._stop_timer()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
-        if self._timer:
-            self._stop_timer()
+        self._stop_timer()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -18,8 +18,9 @@ from broker.core.principals import Person
 from broker.embedded import Engine, InProcess
 from broker.errors import InputError
 from broker.gate.blocking import Admin
-from broker.gate.credentials import bare_token, is_jwt
+from broker.gate.credentials import is_jwt
 from broker.gate.values import from_json
+from broker.text import bare_token
 
 ANSWER_SECONDS = 60.0
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from broker.core.addresses import host_matches, is_clean_page, parse_email, url_host
 from broker.core.arguments import flatten, reach
+from broker.core.jsontext import leaves
 from broker.core.policy import Tool, TrustedDestinations
 
 
@@ -87,7 +88,7 @@ def reach_of_call(tool: Tool, args: dict[str, Any], trusted: TrustedDestinations
 
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
-    furthest, text = Reach.TRUSTED, " ".join(_texts(value))
+    furthest, text = Reach.TRUSTED, " ".join(leaves(value)[0])
     if "&" in text and (as_html := _unescaped(text)) != text:
         text += " " + as_html
     words = _marked_words(text)
@@ -168,16 +169,3 @@ def _marked_words(text: str) -> list[str]:
                 break
         start = end
     return list(filter(_ANY_MARK.search, words))
-
-
-def _texts(value: Any) -> list[str]:
-    texts, found = [], [value]
-    for item in found:  # which grows as it is read
-        if isinstance(item, str):
-            texts.append(item)
-        elif isinstance(item, dict):
-            texts += item
-            found += item.values()
-        elif isinstance(item, list):
-            found += item
-    return texts

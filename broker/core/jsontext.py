@@ -75,6 +75,22 @@ def load(text: bytes | str) -> Any:
         gc.enable()
 
 
+def leaves(value: Any) -> tuple[list[str], list[Any]]:
+    """All the keys and strings in a parsed value, and all its other scalars."""
+    texts, others, found = [], [], [value]
+    for item in found:  # which grows as it is read
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, dict):
+            texts += item
+            found += item.values()
+        elif isinstance(item, list):
+            found += item
+        else:
+            others.append(item)
+    return texts, others
+
+
 def digest(data: bytes) -> str:
     """A 128-bit name for some content."""
     return hashlib.sha256(data).hexdigest()[:32]

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from broker.core.jsontext import too_deep
+from broker.core.jsontext import leaves, too_deep
 
 Parts = list[str]
 
@@ -166,23 +166,10 @@ def _in_base64(secret: bytes) -> Iterator[str]:
 def _scrub_all(value: Any, forms: list[str]) -> Any:
     """A table has many short texts, and few of the forms are in any of them."""
     if isinstance(value, dict | list):
-        text = "\0".join(_texts(value))
+        texts, others = leaves(value)
+        text = "\0".join({each if isinstance(each, str) else str(each) for each in texts + others})
         forms = [form for form in forms if form in text]
     return _scrub(value, forms) if forms else value
-
-
-def _texts(value: Any) -> set[str]:
-    texts: set[str] = set()
-    found = [value]
-    for item in found:  # which grows as it is read
-        if isinstance(item, dict):
-            found += item
-            found += item.values()
-        elif isinstance(item, list):
-            found += item
-        else:
-            texts.add(item if isinstance(item, str) else str(item))
-    return texts
 
 
 def _scrub(value: Any, forms: list[str]) -> Any:

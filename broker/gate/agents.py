@@ -6,10 +6,10 @@ from typing import Any
 from broker.core.reasons import Reason
 from broker.gate import values
 from broker.gate.clients import AgentClient
-from broker.gate.credentials import bare_token
 from broker.gate.gates import Gate
 from broker.gate.holding import Holding, new_id
 from broker.gate.values import sendable
+from broker.text import bare_token
 from broker.v1 import broker_pb2 as pb
 
 

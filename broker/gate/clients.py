@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from broker.errors import InputError
-from broker.gate.credentials import Credentials, bare_token
+from broker.gate.credentials import Credentials
 from broker.gate.link import ANSWER_SECONDS, Link, Transport
+from broker.text import bare_token
 
 Addresses = str | Sequence[str]
 

@@ -14,11 +14,6 @@ from broker.watch import Stamp, stamp
 RECHECK_SECONDS = 1.0
 
 
-def bare_token(text: str) -> str:
-    """Without what reading it from a file adds: a line end, or a byte-order mark."""
-    return text.removeprefix("\ufeff").strip()
-
-
 def is_jwt(token: str) -> bool:
     return bool(re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", token, re.ASCII))
 

@@ -13,6 +13,7 @@ import msgspec
 from broker.core.policy import Secret
 from broker.core.remote import Credential, OAuthClient
 from broker.outbound.guard import OutboundError
+from broker.text import bare_token
 
 MAX_TOKEN_RESPONSE_BYTES = 64 * 1024
 REREAD_AFTER_S = 5  # a secret that was rotated on disk is picked up this soon
@@ -41,7 +42,7 @@ def read_secret(secret: Secret, folder: Path) -> str:
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
         raise OutboundError(f"cannot read the credential in {source}: {cause}", sent=False) from None
-    value = text.removeprefix("\ufeff").strip()  # a variable that was filled from a file has the file's mark too
+    value = bare_token(text)  # a variable that was filled from a file has the file's mark too
     if not value or not value.isprintable():
         raise OutboundError(f"the credential in {source} is missing, or is not one line of text", sent=False)
     return value
