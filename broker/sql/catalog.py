@@ -7,6 +7,7 @@ no trick of syntax outside the projection can reach anything else.
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TypeVar
 
 from broker.errors import InputError
@@ -90,39 +91,57 @@ class Catalog:
     def qualified(self, table: Table) -> str:
         return ".".join(map(self.dialect.quote, table.path))
 
-    def projection(self, table: Table, wanted: Collection[str], tenant: Tenant, fenced: bool, prefix: str = "") -> str:
+    def projection(
+        self,
+        table: Table,
+        wanted: Collection[str],
+        tenant: Tenant,
+        fenced: bool,
+        prefix: str = "",
+        *,
+        unsafe_bare_namesake: bool = False,
+    ) -> str:
         """A subquery of the table's wanted columns and the tenant's rows.
 
         A planner may run the caller's conditions before the tenant filter, or on its own statistics, and an error
         would then tell of another tenant's row. The fence stops the first. CASE stops both, but would cost a column
         its affinity in SQLite and its key in MySQL, which have no use of statistics that could fail.
+
+        A table's own name is its whole row, hidden columns included: to BigQuery always, and to PostgreSQL if the table
+        lacks a column of that name. So BigQuery's column is qualified. PostgreSQL would take `t.name` for a call, so
+        there the table gets another name. `unsafe_bare_namesake` does neither, to recognise what earlier guards gave.
         """
-        dialect = self.dialect
-        mine = self._tenant_filter(table, tenant) if table.tenant_column else ""
+        dialect, source, owner = self.dialect, self.qualified(table), self.dialect.quote(table.path[-1])
+        namesake = dialect.key(table.path[-1])
+        is_row = namesake in table.columns and namesake in wanted and namesake not in table.masked
+        is_row = is_row and not unsafe_bare_namesake
+        if is_row and dialect.name == "postgres":
+            owner = dialect.quote(next(name for number in count(1) if (name := f"_t{number}") not in table.columns))
+            source += f" AS {owner}"
+        elif dialect.name in ("sqlite", "mysql"):
+            owner = source
+        mine = self._tenant_filter(table, owner, tenant) if table.tenant_column else ""
         blinded = mine and fenced and dialect.name not in ("sqlite", "mysql")
         items = []
         for key, name in table.columns.items():
             if key in wanted:
                 column = dialect.quote(name)
-                # To BigQuery the table's own name is its whole row, hidden columns included.
-                is_row = dialect.name == "bigquery" and key == dialect.key(table.path[-1])
-                value = f"{dialect.quote(table.path[-1])}.{column}" if is_row else column
+                value = f"{owner}.{column}" if is_row and key == namesake and dialect.name == "bigquery" else column
                 if key in table.masked:
                     items.append(f"'{MASK}' AS {column}")
                 else:
                     items.append(f"CASE WHEN {mine} THEN {value} END AS {column}" if blinded else value)
         rows = f" WHERE {mine}{dialect.fence if fenced else ''}" if mine else ""
         listed = ", ".join(items) or f"1 AS {dialect.quote('_row')}"
-        return f"({prefix}SELECT {listed} FROM {self.qualified(table)}{rows})"
+        return f"({prefix}SELECT {listed} FROM {source}{rows})"
 
-    def _tenant_filter(self, table: Table, tenant: Tenant) -> str:
+    def _tenant_filter(self, table: Table, owner: str, tenant: Tenant) -> str:
         """Engines convert freely, so that '042' or '42x' can equal 42. Only the exact spelling may match."""
         dialect, text = self.dialect, str(tenant)
         if tenant is None or not text or not text.isprintable():
             raise Rejected(f"{table.path[-1]} can be read only on behalf of a tenant")
         name = table.tenant_column or ""
         # Qualified, or else a table that lacks the column would be filtered by an outer query's column of that name.
-        owner = self.qualified(table) if dialect.name in ("sqlite", "mysql") else dialect.quote(table.path[-1])
         column, kind = f"{owner}.{dialect.quote(name)}", table.types.get(dialect.key(name), "")
         if _INTEGER_TYPE.match(kind) or _DECIMAL_TYPE.match(kind):
             if not _INTEGER.fullmatch(text):

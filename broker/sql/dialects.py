@@ -63,7 +63,7 @@ class Dialect:
     def declared(self, name: str) -> str:
         """The name meant by an entry of an allowlist: itself, except that `orders` is Snowflake's ORDERS."""
         if len(name) > 2 and name[0] == name[-1] == '"':
-            return name[1:-1]
+            return self.fold(name[1:-1], quoted=True)
         return self.fold(name, quoted=self.folds_to != "upper" or not name.islower())
 
     def quote(self, name: str) -> str:
