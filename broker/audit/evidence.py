@@ -11,7 +11,7 @@ from broker.audit import evidence_file, merkle
 from broker.audit.evidence_file import Evidence, Precondition, Proven
 from broker.audit.links import MALFORMED, changed_document
 from broker.audit.notes import Checkpoint, PublicKey, Unproven, from_base64, keys_of, open_checkpoint, open_note
-from broker.audit.replay import Replay, replay
+from broker.audit.replay import Finding, Replay, replay
 from broker.audit.report import Report, counted
 from broker.audit.trace import Trace, named_documents
 from broker.core.records import SYSTEM, Entry, Kind, decode_record, record_hash
@@ -55,11 +55,12 @@ def examine(content: bytes, keys: Sequence[PublicKey]) -> tuple[Report, Trace | 
         f"{', and then '.join(policies)}, whose loading is in the log.",
         *_replayed(trace, result),
     ]
-    not_proved = [*_left_out(result), *_erasures(trace), *NEVER_PROVED]
+    not_proved = [*_grouped(result.not_replayable, "Not replayed: "), *_erasures(trace), *NEVER_PROVED]
+    warnings = _grouped(result.warnings)
     if result.closed:
-        return Report("verified", [], proved, not_proved, len(trace.entries)), trace
+        return Report("verified", [], proved, not_proved, len(trace.entries), warnings), trace
     problem = "The task has no closing record, so it may have done more. Export it again once it has ended."
-    return Report("incomplete", [problem], proved, not_proved, len(trace.entries)), trace
+    return Report("incomplete", [problem], proved, not_proved, len(trace.entries), warnings), trace
 
 
 def authenticate(evidence: Evidence, keys: Sequence[PublicKey]) -> tuple[Trace, Checkpoint]:
@@ -158,12 +159,12 @@ def _erasures(trace: Trace) -> list[str]:
     ]
 
 
-def _left_out(result: Replay) -> list[str]:
+def _grouped(findings: list[Finding], heading: str = "") -> list[str]:
     numbers = defaultdict(list)
-    for finding in result.not_replayable:
+    for finding in findings:
         numbers[finding.problem].append(str(finding.seq))
     return [
-        f"Not replayed: {problem} ({'record' if len(each) == 1 else 'records'} "
+        f"{heading}{problem} ({'record' if len(each) == 1 else 'records'} "
         f"{', '.join(each[:SHOWN_NUMBERS])}{', …' * (len(each) > SHOWN_NUMBERS)})."
         for problem, each in numbers.items()
     ]

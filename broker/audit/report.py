@@ -11,6 +11,7 @@ class Report(msgspec.Struct):
     proved: list[str] = []
     not_proved: list[str] = []
     records: int = 0  # that were checked, unless it failed
+    warnings: list[str] = []  # to be read whatever the verdict
 
 
 def counted(count: int, noun: str) -> str:

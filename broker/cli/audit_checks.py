@@ -59,7 +59,8 @@ def verify(
         print_json(msgspec.structs.asdict(report) | drawn | walked)
     else:
         print(report.verdict.upper())
-        sections = {"Problems": report.problems, "Proved": report.proved, "Not proved": report.not_proved}
+        sections = {"Problems": report.problems, "Warnings": report.warnings}
+        sections |= {"Proved": report.proved, "Not proved": report.not_proved}
         for heading, lines in sections.items():
             if lines:
                 print(f"\n{heading}:", *map(visible, lines), sep="\n  - ")

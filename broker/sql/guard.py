@@ -20,7 +20,7 @@ from broker.sql.statement import one_query
 from broker.sql.tokens import Rejected, tokenize, unwrap
 from broker.sql.vocabulary import FUNCTION_NAME
 
-REVISION = f"2, sqlglot {sqlglot.__version__}"  # type: ignore[attr-defined]
+REVISION = f"3, sqlglot {sqlglot.__version__}"  # type: ignore[attr-defined]
 """In the record of each query. Raise the number if a released guard's query is now refused or rewritten differently."""
 
 _MAX_REASONS = 10
@@ -76,7 +76,7 @@ class SqlGuard:
         self.catalog = Catalog(schema, self.dialect, default_schema, tenant_columns, masked_columns)
         self.functions = self.dialect.functions | {name.upper() for name in added}
         self.max_rows, self.max_offset = max_rows, max_offset
-        self._fenced, self._in_table_order = not row_security, in_table_order
+        self.fenced, self._in_table_order = not row_security, in_table_order
         self._decisions: dict[tuple[str, Tenant], _Decision] = {}
         self._cached_characters = 0
 
@@ -119,7 +119,7 @@ class SqlGuard:
             raise Rejected(*checker.reasons)
 
         name_function_rows(tokens, checker.function_uses, checker.mentioned)
-        projections = project_tables(tokens, checker.uses, checker.mentioned, self.catalog, tenant, self._fenced)
+        projections = project_tables(tokens, checker.uses, checker.mentioned, self.catalog, tenant, self.fenced)
         if dialect.name in ("sqlite", "mysql"):
             keep_output_names(tokens, sql, dialect)
         rewritten = render_capped(tokens, self.max_rows, dialect)

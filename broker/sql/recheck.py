@@ -15,6 +15,7 @@ from broker.sql.tokens import MAX_TOKENS, Rejected, tokenize
 from broker.sql.vocabulary import UNITS, words
 
 _UNSAFE = "the query uses syntax that cannot be checked; write it more plainly"
+_CASTS = words("cast try_cast safe_cast")
 _BEFORE_QUERY = words("( union intersect except all distinct")
 
 
@@ -42,7 +43,8 @@ def recheck(
             and not _is_qualifier(spelling, index - 1)
         ):
             raise Rejected(_UNSAFE)  # a field of a value, which may be a call
-        if token.kind == "name" and after == "string":
+        is_cast = before == "::" or (before == "AS" and bool(brackets) and brackets[-1][0] in _CASTS)
+        if token.kind == "name" and (after == "string" or is_cast):
             raise Rejected(_UNSAFE)  # PostgreSQL reads a value of that type, which may be a table's or `regclass`
         if token.kind == "name" and after == "(" and token.text not in cte_names:
             is_alias = before in (")", "AS", "ORDINALITY") or tokens[index - 1].text in cte_names

@@ -1,7 +1,7 @@
 """What is checked before anything is parsed: that there is one query, and that it is small enough."""
 
 from broker.sql.dialects import Dialect
-from broker.sql.tokens import Rejected, Token, tokenize
+from broker.sql.tokens import Rejected, Token
 from broker.sql.vocabulary import words
 
 MAX_DEPTH = 32
@@ -19,7 +19,10 @@ def one_query(tokens: list[Token], dialect: Dialect) -> list[Token]:
     if not tokens:
         raise Rejected("the query is empty")
     spelling = [token.word for token in tokens]
-    _require_select(spelling)
+    if ";" in spelling:
+        raise Rejected("only one statement is allowed")
+    if next((word for word in spelling if word != "("), "") not in ("SELECT", "WITH"):
+        raise Rejected("only a SELECT query is allowed")
     if spelling.count("SELECT") > MAX_SELECTS or spelling.count("JOIN") > MAX_JOINS:
         raise Rejected(f"the query has more than {MAX_SELECTS} SELECTs or {MAX_JOINS} joins")
     if spelling.count("FROM") > 2 * MAX_SELECTS:  # the parser recurses on a run of them
@@ -28,22 +31,6 @@ def one_query(tokens: list[Token], dialect: Dialect) -> list[Token]:
     if dialect.name == "bigquery":
         tokens = [part for token in _join_dashes(tokens) for part in _split_path(token)]
     return tokens
-
-
-def is_one_statement(sql: str, dialect: Dialect) -> bool:
-    """Whether it is one statement that starts as a query does, of any size. That alone does not make it safe."""
-    try:
-        _require_select([token.word for token in tokenize(sql, dialect, limit=len(sql))])
-    except Rejected:
-        return False
-    return True
-
-
-def _require_select(spelling: list[str]) -> None:
-    if ";" in spelling:
-        raise Rejected("only one statement is allowed")
-    if next((word for word in spelling if word != "("), "") not in ("SELECT", "WITH"):
-        raise Rejected("only a SELECT query is allowed")
 
 
 def _measure_depth(tokens: list[Token]) -> None:

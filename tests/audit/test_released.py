@@ -27,3 +27,15 @@ def test_evidence_of_the_first_release_verifies_and_names_each_query_that_is_now
         (13, "the query of keyed"),  # beside a redaction
         (17, "the query of reviewed"),  # an approver's edit
     ]
+    [warning] = report.warnings
+    assert warning.startswith("A query read every column of shop.notes") and warning.endswith("(record 11).")
+
+
+def test_evidence_of_the_second_release_verifies():
+    """Of its two queries on PostgreSQL, the second reads a column that is named like its table."""
+    keys = parse_keys((FOLDER / "evidence-2.pub").read_text())
+    report, trace = examine((FOLDER / "evidence-2.json").read_bytes(), keys)
+    assert (report.verdict, report.problems) == ("verified", [])
+    assert [each.seq for each in replay(trace).not_replayable] == [3]
+    [warning] = report.warnings
+    assert "shop.city, hidden ones included, if that table had no such column" in warning

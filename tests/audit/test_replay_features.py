@@ -111,9 +111,13 @@ def as_written(record, query):
     record["text"]["as_written"]["query"] = query
 
 
-def by_another_guard(log, tool="run_sql", query=QUERY, **args):
+def by_another_guard(log, tool="run_sql", query=None, **args):
     with_facts(log.call(tool), guard="1")
-    with_args(log.call(tool), query=query, **args)
+    with_args(log.call(tool), query=query or ran(log).replace("SUM", "MAX"), **args)
+
+
+def ran(log):
+    return log.call("run_sql")["text"]["args"]["query"]
 
 
 @pytest.mark.parametrize("tool", ["run_sql", "run_keyed"])
@@ -123,6 +127,36 @@ def test_a_query_that_another_revision_of_the_guard_gave_is_never_passed_in_sile
     report = log.report()
     assert report.verdict == "verified"
     assert any(line.startswith(f"Not replayed: the query of {tool}: another revision") for line in report.not_proved)
+
+
+@pytest.mark.parametrize("tool", ["run_sql", "run_keyed"])
+@pytest.mark.parametrize("revision", [None, "2, sqlglot 30.30.0", "3, sqlglot 99", "99", 7])
+def test_naming_another_revision_excuses_no_query_beyond_the_grant(everything, tool, revision):
+    log = Forgery(everything, everything.trace_id)
+    honest = ran(log)
+    for query in (QUERY, honest.replace("42", "7"), honest.replace("amount", "card"), honest.replace("1000", "1001")):
+        by_another_guard(log, tool, query)
+        with_facts(log.call(tool), guard=revision) if revision else without(log.call(tool), "guard")
+        assert "no query that any guard gives" in problem_of(log)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "last_flawed", "mended"), [("bigquery", "1", "2, x"), ("postgres", "2, x", "3, x")]
+)
+def test_a_known_flaw_of_an_earlier_guard_is_a_warning_and_of_no_later_one(hub_with, dialect, last_flawed, mended):
+    tool = SQL_TOOL | {"sql": {"dialect": dialect, "schema": {"s": {"t": {"t": "TEXT"}}}}}
+    holds = {"tools": ["run_sql"]}
+    hub = hub_with(tools={"run_sql": tool}, roles={"analyst": holds}, agents={"orchestrator": holds})
+    root = hub.start(["employee", "analyst"])
+    root.call("run_sql", {"query": "SELECT t FROM t"}, echo)
+    root.finish(None)
+    log = Forgery(hub, root.trace_id)
+    assert log.report().warnings == []
+    by_another_guard(log, query=ran(log).replace("`t`.`t`", "`t`").replace(' AS "_t1"', ""))
+    with_facts(log.call("run_sql"), guard=last_flawed)
+    assert "read every column of s.t" in log.report().warnings[0]
+    with_facts(log.call("run_sql"), guard=mended)
+    assert "may read every column of s.t" in problem_of(log)
 
 
 def from_elsewhere(log):

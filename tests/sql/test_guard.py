@@ -203,6 +203,8 @@ def test_a_name_never_reaches_the_engine_as_a_keyword(word, worlds):
         'SELECT DISTINCT ON (1) "version"()',
         'SELECT 1 FROM "_cte1" JOIN "_cte1" ON "version"() IS NULL',
         "SELECT \"regclass\" 'hr.employees'",
+        "SELECT 'hr.employees'::\"regclass\"",
+        'SELECT CAST(NULL AS "employees")',
         'SELECT "hr".LOWER(1)',
         "SELECT 1; SELECT 2",
         'SELECT 1 FROM ONLY ("employees") AS "e"',

@@ -66,6 +66,7 @@ class Replay(msgspec.Struct):
     not_replayable: list[Finding]
     closed: bool
     counts: dict[str, int]  # of the records that were replayed, by kind
+    warnings: list[Finding]
 
 
 def replay(trace: Trace) -> Replay:
@@ -79,7 +80,8 @@ def replay(trace: Trace) -> Replay:
             break
     violations = [Finding(count, entries[count].record.kind, problem)] if problem else []
     closed = bool(entries) and entries[-1].record.kind == Kind.TASK_CLOSED
-    return Replay(violations, run.not_replayable, closed, dict(Counter(entry.record.kind for entry in entries[:count])))
+    counts = dict(Counter(entry.record.kind for entry in entries[:count]))
+    return Replay(violations, run.not_replayable, closed, counts, run.warnings)
 
 
 def _step(run: Run, entry: Entry) -> str:

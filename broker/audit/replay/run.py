@@ -59,6 +59,7 @@ class Run:
         self.trace = trace
         self.ledger = Ledger(_NoRows(), RowCache(), 0)
         self.not_replayable: list[Finding] = []
+        self.warnings: list[Finding] = []  # harm that a release is known to have allowed
         self.shown: dict[str, Shown] = {}
         self.claimants: set[str] = set()
         self.knows_request = False
