@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from broker.core.jsontext import leaves, too_deep
+from broker.core.text_fields import finder
 
 Parts = list[str]
 
@@ -21,14 +22,16 @@ MIN_ECHO_CHARS = 6
 MAX_EMBEDDINGS = 2  # of JSON as text within JSON
 _GAP = "\udfff"  # in no valid text. MASK itself could hold the next form, and would grow with each pass
 _MAY_BE_JSON = re.compile(r"\s*+[{\[]")
-_QUOTED = re.compile(r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?""", re.DOTALL)
-_PUNCTUATION = re.compile(_QUOTED.pattern + r"|[][(){},\n]", re.DOTALL)
+
+
+class Binary(str):
+    """A file that is not text. A name could stand before `:` or `,` by chance, so only JSON's keys count in it."""
 
 
 def masked(value: Any, names: Sequence[str], secrets: Sequence[str] = (), *, in_prose: bool = False) -> Any:
     """Mask each dotted name, at any depth and in any letter case; then any echo of what it held, or of `secrets`.
 
-    `in_prose` also looks for the names in text that is not one whole JSON value. That is for results only: in
+    `in_prose` also looks for the names in tables, and in text that is not one JSON value. That is for results only: in
     arguments it would let an agent hide any stretch of text from an approver.
     """
     if not names and not secrets:
@@ -69,68 +72,92 @@ class _Masker:
     def __init__(self, starts: dict[str, list[Parts]], in_prose: bool) -> None:
         self._starts = starts
         self._in_prose = in_prose
+        self._lasts = {[first, *rest][-1] for first, rests in starts.items() for rest in rests} if in_prose else set()
         self.taken: list[Any] = []
 
     def mask(self, value: Any, begun: list[Parts], embeddings: int) -> Any:
         """`begun` is what is left of the names whose first parts lead to `value`."""
         if isinstance(value, dict):
+            if self._in_prose and any(map(_is_rows, value.values())):
+                value = self._beside_columns(value, begun)
             return {key: self._member(key, member, begun, embeddings) for key, member in value.items()}
         if isinstance(value, list):
+            if self._in_prose and _is_rows(value):
+                value = [value[0], *self._without(self._columns(value[0], begun), value[1:])]
             return [self.mask(item, begun, embeddings) for item in value]
         if not isinstance(value, str):
             return value
         if embeddings and _MAY_BE_JSON.match(value) and not too_deep(value.encode(errors="replace")):
             with suppress(ValueError):
                 return self._embedded(value, begun, embeddings - 1)
-        return self._prose(value, begun) if self._in_prose and ":" in value else value
+        return self._prose(value, begun) if self._in_prose else value
 
     def _member(self, key: str, member: Any, begun: list[Parts], embeddings: int) -> Any:
         folded = key.casefold()
         if not (begun or folded in self._starts or "." in folded):  # as for most keys
             return self.mask(member, begun, embeddings)
-        for part in folded.split("."):
+        if [] in (begun := self._past(folded, begun)):
+            self.taken.append(member)
+            return MASK
+        return self.mask(member, begun, embeddings)
+
+    def _past(self, key: str, begun: list[Parts]) -> list[Parts]:
+        """What is left of the names after this key. One that it completes is left empty."""
+        for part in key.split("."):
             begun = [*self._starts.get(part, ()), *(rest[1:] for rest in begun if rest[0] == part)]
             if [] in begun:
-                self.taken.append(member)
-                return MASK
-        return self.mask(member, begun, embeddings)
+                break
+        return begun
+
+    def _columns(self, header: list[Any], begun: list[Parts]) -> set[int]:
+        names = enumerate(each.get("name") if isinstance(each, dict) else each for each in header)
+        return {place for place, name in names if isinstance(name, str) and [] in self._past(name.casefold(), begun)}
+
+    def _beside_columns(self, table: dict[str, Any], begun: list[Parts]) -> dict[str, Any]:
+        """Such as {"columns": [...], "rows": [[...]]}, whatever the two are called."""
+        places = {place for each in table.values() if isinstance(each, list) for place in self._columns(each, begun)}
+        return {key: self._without(places, each) if _is_rows(each) else each for key, each in table.items()}
+
+    def _without(self, places: set[int], rows: list[Any]) -> list[Any]:
+        if not places:
+            return rows
+        shown = [list(row) if isinstance(row, list) else row for row in rows]
+        for row in shown:
+            for place in places.intersection(range(len(row))) if isinstance(row, list) else ():
+                self.taken.append(row[place])
+                row[place] = MASK
+        return shown
 
     def _embedded(self, text: str, begun: list[Parts], embeddings: int) -> str:
         """Tools for models often return their JSON as text."""
         before = len(self.taken)
-        shown = self.mask(json.loads(text), begun, embeddings)
-        if len(self.taken) == before:
+        shown = self.mask(parsed := json.loads(text), begun, embeddings)
+        if len(self.taken) == before and (not self._in_prose or shown == parsed):
             return text
         return json.dumps(shown, ensure_ascii=not self._in_prose).encode(errors="backslashreplace").decode()
 
     def _prose(self, text: str, begun: list[Parts]) -> str:
-        """JSON in lines, in a sentence or cut short, or a printed dict. A dotted name's parts may be anywhere in it."""
+        """A dotted name's parts may be anywhere in the text."""
         folded = text.casefold()
-        names = [*begun, *([first, *rest] for first, rests in self._starts.items() for rest in rests)]
-        if not (keys := {re.escape(parts[-1]) for parts in names if all(part in folded for part in parts)}):
+        if not any(map(folded.__contains__, self._lasts)):  # as for most texts
             return text
-        find_key = re.compile(rf"""["'.](?:{"|".join(sorted(keys))})["']\s*+:\s*+""", re.IGNORECASE).search
-        kept, end = [], 0
-        while key := find_key(text, end):
-            kept.append(text[end : key.end()])
-            end = _end_of_value(text, key.end())
-            held = text[key.end() : end]
-            texts = [each[0][1:-1] for each in _QUOTED.finditer(held) if not held.startswith(":", each.end())]
-            self.taken.append(texts or held.strip())
-        return f'"{MASK}"'.join([*kept, text[end:]])
+        names = [*begun, *([first, *rest] for first, rests in self._starts.items() for rest in rests)]
+        if not (keys := frozenset(parts[-1] for parts in names if all(part in folded for part in parts))):
+            return text
+        spans = finder(keys).quoted_keys(text) if isinstance(text, Binary) else finder(keys).every_form(text)
+        kept, end = [], -1
+        for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+            self.taken.extend(span.values)
+            if span.start > end and (span.start < span.end or span.quote):
+                kept.append(f"{text[max(end, 0) : span.start]}{span.quote}{MASK}{span.quote}")
+            elif span.start > end:
+                continue
+            end = max(end, span.end)
+        return "".join([*kept, text[max(end, 0) :]])
 
 
-def _end_of_value(text: str, start: int) -> int:
-    if quoted := _QUOTED.match(text, start):
-        return quoted.end()
-    depth = 0
-    for mark in _PUNCTUATION.finditer(text, start):
-        if not depth and mark[0] in ",\n)]}":
-            return mark.start()
-        depth += (mark[0] in "([{") - (mark[0] in ")]}")
-        if not depth and mark[0] in ")]}":
-            return mark.end()
-    return len(text)
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], list)
 
 
 def _echoes(taken: list[Any]) -> list[str]:

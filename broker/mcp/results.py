@@ -11,7 +11,7 @@ from broker.core import jsontext
 from broker.core.mcp_definitions import Definition
 from broker.core.policy import Tool
 from broker.core.reasons import Refusal
-from broker.core.redaction import MAX_ECHOES, scrubber, taken_out
+from broker.core.redaction import MAX_ECHOES, Binary, scrubber, taken_out
 from broker.core.schemas import schema_problem
 from broker.gate.errors import denied
 from broker.gate.results import Result, size_problem
@@ -125,6 +125,7 @@ def _file_changed(encoded: str, change: Callable[[Any], Any]) -> str:
         text = raw.decode(encoding)
     except UnicodeError:
         text = raw.decode(encoding := "latin-1")
+        text = Binary(text) if "\0" in text else text
     shown = change(text)
     return encoded if shown == text else base64.b64encode(shown.encode(encoding, "backslashreplace")).decode()
 

@@ -75,3 +75,13 @@ async def test_a_flood_of_progress_waits_for_no_client_and_only_the_newest_that_
     await report(1001, None, None)
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
     assert sent.empty()
+
+
+def test_a_column_is_hidden_in_text_and_in_a_file_but_a_picture_is_no_table():
+    def answer(ssn):
+        table = f"name,ssn\r\nZoë,{ssn}\r\n"
+        files = [table.encode("utf-8-sig"), table.encode("cp1252"), table.encode("utf-16"), b"\x89PNG\0,ssn=\xff"]
+        contents = [{"uri": "file:///a", "blob": base64.b64encode(each).decode()} for each in files]
+        return {"content": [{"type": "text", "text": table}], "contents": contents}
+
+    assert shown(answer(7)) == answer("[redacted]")

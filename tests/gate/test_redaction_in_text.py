@@ -1,0 +1,139 @@
+"""A redacted field stays hidden in tables, markup and `name: value` text."""
+
+import csv
+import io
+import json
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from broker.core.redaction import masked
+
+SEEDED = settings(max_examples=150, derandomize=True, database=None, deadline=None)
+
+
+def shown(value, name="ssn"):
+    return masked(value, [name], in_prose=True)
+
+
+# Each @ is a value to hide, and each « » a stretch that goes with it. The values are too short to be found as echoes.
+FORMS = [
+    "name,ssn,city\nAnn,@,Oslo\nBob,@,Rome\n",
+    '\ufeff"SSN";"name"\r\n«"@"»;"Ann; ""A""\r\nLee"\r\n@;Bob',
+    "name\tp.ssn\rAnn\t@\rBob\t@",
+    "name, ssn\r\r\nAnn, @\r\r\n\r\r\nBob, @",
+    "Here, as asked:\n```csv\nname,ssn,city\nAnn,@,Oslo\n```\nThat is all, then.",
+    "Rows: ssn,name\n@,Ann",
+    "name,ssn,city\n«Lee, Ann,@,Oslo»\nBob,@,Rome\n«Cy,@»",
+    'name,ssn\n"Lee,\nAnn",@',
+    "name,ssn,city\nssn,@,Oslo\n«Bob»,@,Rome",
+    "| Name | **SSN** |\n|---|:-:|\n| Ann | @ |\n«| A \\| B | @ |»\n\nTwo people.",
+    "| note | ssn |\n|-|-|\n«| one»\n\n«two | @ |»\n| a | @ |",
+    " name |  ssn  \n------+------\n Ann  | @\n«(1 row)»\n",
+    "┏━━━┳━━━┓\n┃ ssn ┃ name ┃\n│ @ │ Ann │\n└───┴───┘",
+    "| Field | Value |\n|---|---|\n| name | Ann |\n| ssn | «x@» |",
+    "ssn | @",
+    "name: Ann\nssn: @\ncity: Oslo",
+    "- SSN: «@, or\n    @»\n  name: Ann\n- ssn:\n  «- @\n  - a: @»\n  name: Bob",
+    "ssn: «|\r\n  @\r\n\r\n  @»\r\nname: Ann",
+    "'ssn': «>\n  @»\nname: Ann",
+    "ssn: '«it''s\n  @»'\nname: Ann",
+    "**SSN:** @\n**ssn**: @\nCustomer SSN:\n@\nName: Ann",
+    'name = "Ann"\nssn = "«@»"\nssn = «[\n"@",\n]»\nb = 1',
+    "Person(name='Ann', ssn='@', age=3) --ssn=@",
+    "<p><name>Ann</name><x:SSN kind=\"«a»\">@</x:SSN><q ssn='@' b='c'/></p>",
+    "<ssn>«<ssn>@</ssn><![CDATA[</ssn>]]><!-- </ssn> -->@»</ssn><name>Ann</name><ssn>«@ and the rest»",
+    '<field name="ssn">@</field><input value="@" id="ssn"/><a>b</a>',
+    "<tr><th>name</th><th>ssn</th>«</tr><tr><td>Ann</td><td>@</td></tr>»",
+    "  name   ssn\n«0  Ann  @»",
+    "NAME SSN  «CITY\nAnn  @  Oslo»",
+    "ssn\n«@\n\n@»\n",
+    "{'body': 'name,ssn«\\nAnn,@'}»\n{'body': 'a: 1\\nssn: «@'}»",
+    'name\tssn\n«"Ann\t@\nBob"»\t@',
+    "[('name', 'ssn'), («'Ann', '@')]»",
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=ascii)
+def test_the_field_is_masked_and_the_rest_is_kept(form):
+    text = form.replace("«", "").replace("»", "").replace("@", "7-1")
+    kept = [part.rpartition("»")[2] for part in form.split("«")]
+    assert shown(text) == "@".join(kept).replace("@", "[redacted]")
+    assert "7-1" not in shown(json.dumps({"body": text}))
+    assert masked(text, ["ssn"]) == text  # as an argument
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The ssn is private, so ask.\nAnn, Bob",
+        "Columns: name, ssn, city",
+        "name,has_ssn,ssn_kind\nAnn,yes,new",
+        "old-ssn: 1\nssn:\nname: Ann\nssn://a ssn::text ssn == 1",
+        "<ssns>1</ssns><ssn/><ssn></ssn>",
+        "ssn",
+    ],
+)
+def test_text_that_only_mentions_the_name_is_left(text):
+    assert shown(text) == text
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda value: {"columns": ["name", "SSN"], "rows": [["Ann", value], ["Bob"]]},
+        lambda value: {"data": [[value, "Ann"]], "fields": [{"name": "p.ssn"}, {"name": "name"}]},
+        lambda value: {"values": [["name", "ssn"], ["Ann", value]]},
+    ],
+)
+def test_rows_as_lists(table):
+    assert shown(table(7)) == table("[redacted]")
+    assert json.loads(shown(json.dumps(table(7)))) == table("[redacted]")
+    assert masked(table(7), ["ssn"]) == table(7)
+
+
+@pytest.mark.parametrize(
+    "text", ["note: 'ssn:'\nssn: |\n  7-1", """{'note': '"ssn":', 'ssn': '7-1'}""", "'ssn': 'a\\''7-1'"]
+)
+def test_a_decoy_or_another_way_of_escaping_uncovers_nothing(text):
+    assert "7-1" not in shown(text)
+
+
+def test_a_dotted_name_and_an_echo():
+    assert shown("card.number,seat\n12345678,for 12345678", "card.number").endswith("\n[redacted],for [redacted]")
+    assert shown("number,seat\n1,2", "card.number") == "number,seat\n1,2"
+
+
+def as_csv(people, **options):
+    writer = csv.DictWriter(text := io.StringIO(), list(people[0]), **options)
+    writer.writeheader()
+    writer.writerows(people)
+    return text.getvalue()
+
+
+def as_xml(people, attributes):
+    root = ElementTree.Element("people")
+    for person in people:
+        element = ElementTree.SubElement(root, "person", person if attributes else {})
+        for name, value in () if attributes else person.items():
+            ElementTree.SubElement(element, name).text = value
+    return ElementTree.tostring(root, "unicode")
+
+
+NOISE = st.lists(st.sampled_from([*",;|\t\n\"'\\<>&:=-#[]{} aé", "\r\n", "ssn", "\n\n", ": "]), max_size=6).map("".join)
+
+
+@SEEDED
+@given(st.lists(st.tuples(NOISE, NOISE, NOISE), min_size=1, max_size=3), st.permutations(["a", "ssn", "b"]))
+def test_whatever_a_library_writes_the_value_is_hidden(rows, order):
+    people = [
+        {name: f"Z{secret}Z" if name == "ssn" else a if name == "a" else b for name in order} for a, secret, b in rows
+    ]
+    texts = [as_csv(people, delimiter=mark) for mark in ",;\t|"] + [as_csv(people, quoting=csv.QUOTE_ALL)]
+    texts += [yaml.safe_dump(people, sort_keys=False, default_flow_style=flow, width=20) for flow in (False, True)]
+    texts += [yaml.safe_dump(people, default_style=style) for style in "|'\""]
+    for text in (*texts, as_xml(people, True), as_xml(people, False)):
+        assert "Z" not in shown(text), text
