@@ -21,6 +21,7 @@ MAX_ECHOES = 16
 MIN_ECHO_CHARS = 6
 MAX_EMBEDDINGS = 2  # of JSON as text within JSON
 _GAP = "\udfff"  # in no valid text. MASK itself could hold the next form, and would grow with each pass
+_HEADER = re.compile("col|field|head", re.IGNORECASE)
 _MAY_BE_JSON = re.compile(r"\s*+[{\[]")
 
 
@@ -114,8 +115,10 @@ class _Masker:
         return {place for place, name in names if isinstance(name, str) and [] in self._past(name.casefold(), begun)}
 
     def _beside_columns(self, table: dict[str, Any], begun: list[Parts]) -> dict[str, Any]:
-        """Such as {"columns": [...], "rows": [[...]]}, whatever the two are called."""
-        places = {place for each in table.values() if isinstance(each, list) for place in self._columns(each, begun)}
+        """Such as {"columns": [...], "rows": [[...]]}. If no list is called like a header, any could be one."""
+        lists = {key: each for key, each in table.items() if isinstance(each, list) and not _is_rows(each)}
+        headers = [each for key, each in lists.items() if _HEADER.search(key)] or lists.values()
+        places = {place for header in headers for place in self._columns(header, begun)}
         return {key: self._without(places, each) if _is_rows(each) else each for key, each in table.items()}
 
     def _without(self, places: set[int], rows: list[Any]) -> list[Any]:

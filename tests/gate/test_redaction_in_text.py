@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import asdict
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker.core.redaction import masked
+from broker.sql import Rows
 
 SEEDED = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
@@ -86,6 +88,8 @@ def test_text_that_only_mentions_the_name_is_left(text):
     [
         lambda value: {"columns": ["name", "SSN"], "rows": [["Ann", value], ["Bob"]]},
         lambda value: {"data": [[value, "Ann"]], "fields": [{"name": "p.ssn"}, {"name": "name"}]},
+        lambda value: {"meta": ["name", "ssn"], "data": [["Ann", value]]},
+        lambda value: asdict(Rows(["name", "ssn"], [["Ann", value]], 1, False, personal_data=["ssn"])),
         lambda value: {"values": [["name", "ssn"], ["Ann", value]]},
     ],
 )
