@@ -28,6 +28,7 @@ from broker.policy.diff import access_changes, setting_changes
 from broker.policy.editor import editor_schema
 from broker.policy.explain import USER, explain
 from broker.policy.exposure import exposures
+from broker.policy.reach import Edit
 from broker.policy.replay import Replay, Replayer
 
 if TYPE_CHECKING:
@@ -128,9 +129,10 @@ def diff(
 ) -> None:
     """Say who gains and loses what, and which recorded calls would be decided differently."""
     before, after = load_policy(old), load_policy(new)
-    access, settings = access_changes(before, after), setting_changes(before, after)
+    edit = Edit(before, after)
+    access, settings = access_changes(edit), setting_changes(before, after)
     workspace = workspace_if_any(folder)
-    recorded = asyncio.run(_replay(workspace, Replayer(before, after), last)) if workspace and last else None
+    recorded = asyncio.run(_replay(workspace, Replayer(edit), last)) if workspace and last else None
     if as_json:
         print_json({"access": access, "settings": settings, "recorded": recorded})
     else:

@@ -8,14 +8,14 @@ import msgspec
 from pydantic import Field, model_validator
 
 from broker.core import jsontext
-from broker.core.authority import Authority
 from broker.core.policy import Label, Policy
 from broker.core.principals import User
 from broker.core.reasons import Reason
 from broker.core.tasks import TaskRequest
 from broker.files import Document, Fault, Place, unknown
 from broker.policy.fields import Name, Section
-from broker.policy.rehearsal import Outcome, Rehearsal, Verdict
+from broker.policy.reach import Names
+from broker.policy.rehearsal import Outcome, Rehearsal, Verdict, rehearsals_under
 
 NO_REQUEST = "An example"
 
@@ -75,8 +75,15 @@ def run_cases(policy: Policy, path: Path) -> list[Result]:
     cases = source.validate(CasesModel).cases
     if faults := [fault for name, case in cases.items() for fault in _misspelt(policy, case, ("cases", name))]:
         raise source.error(faults)
-    authority = Authority(policy)
-    return [_run(authority, name, case) for name, case in cases.items()]
+    rehearsal = rehearsals_under(policy)
+    return [_run(rehearsal(*_used_by(policy, case)), name, case) for name, case in cases.items()]
+
+
+def _used_by(policy: Policy, case: CaseModel) -> tuple[frozenset[str], Names]:
+    acts_as = policy.agents[case.chain[0]].acts_as
+    roles = acts_as.roles if acts_as and case.roles is None else case.roles or ()
+    tools = frozenset(filter(None, [case.tool, *(call.tool for call in case.before)]))
+    return frozenset(roles), Names(tools, frozenset(case.chain))
 
 
 def _misspelt(policy: Policy, case: CaseModel, place: Place) -> Iterator[Fault]:
@@ -95,9 +102,8 @@ def _misspelt(policy: Policy, case: CaseModel, place: Place) -> Iterator[Fault]:
         yield Fault((*place, "roles"), "this key is required, unless the entry agent has `acts_as`")
 
 
-def _run(authority: Authority, name: str, case: CaseModel) -> Result:
+def _run(stage: Rehearsal, name: str, case: CaseModel) -> Result:
     expected = str(Verdict(case.expect, case.reason))
-    stage = Rehearsal(authority)
     user = None if case.roles is None else User(case.user, tuple(sorted(case.roles)), case.tenant)
     request = TaskRequest(name, case.request, "example", list(case.labels), case.channel)
     verdict, chain = stage.start(case.chain[0], user, request)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
+from broker.core import jsontext
 from broker.core.permissions import Permissions, narrow, user_permissions
-from broker.core.policy import Policy
+from broker.core.policy import Policy, ToolAccess
 from broker.errors import InputError
 from broker.policy.explain import chain_fault
 
@@ -32,25 +33,30 @@ def chains_by_entry(policy: Policy, roles_by_entry: Mapping[str, Iterable[str]])
 
 def _chains_from(policy: Policy, entry: str, user: Permissions) -> Iterator[Reached]:
     """Shortest first. Of the chains that leave one agent with the same permissions, only the first is given."""
-    start = Reached((), user, frozenset())
-    pending = deque([(start, entry)])
+    pending = deque([(Reached((), user, frozenset()), "", entry)])
     seen = set()
     steps = set()
     while pending:
-        parent, name = pending.popleft()
+        parent, held, name = pending.popleft()
         chain = (*parent.chain, name)
         isolated_in = parent.isolated_in | ({name} if policy.agents[name].isolated and parent.chain else set())
-        step = (name, parent.permissions.digest, isolated_in)
+        step = (name, held, isolated_in)  # what the parent may call itself makes no difference below it
         if step in steps or chain_fault(policy, parent.permissions, chain):
             continue
         steps.add(step)
         reached = Reached(chain, narrow(policy, parent.permissions, name, None), isolated_in)
-        if (state := (name, reached.permissions.digest, isolated_in)) not in seen:
+        # Not by the permissions' digest, which would sort the names of all the user's agents each time.
+        held = _digest(reached.permissions.holds)
+        if (state := (name, _digest(reached.permissions.calls), held, isolated_in)) not in seen:
             seen.add(state)
             if len(seen) > MAX_CHAINS:
                 raise TooManyChains(f"{entry} starts more than {MAX_CHAINS} different chains, too many to list")
             yield reached
-            pending.extend((reached, child) for child in sorted(reached.permissions.delegates_to))
+            pending.extend((reached, held, child) for child in sorted(reached.permissions.delegates_to))
+
+
+def _digest(access: ToolAccess) -> str:
+    return jsontext.digest(jsontext.encode(access))
 
 
 def widest_chains(policy: Policy) -> dict[str, list[Reached]]:

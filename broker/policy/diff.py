@@ -11,7 +11,7 @@ from broker.core.limits import ArgumentLimits
 from broker.core.permissions import Alternatives, all_within, simplify
 from broker.core.policy import Policy
 from broker.policy.chains import chains_by_entry
-from broker.policy.reach import within_reach
+from broker.policy.reach import Edit
 from broker.policy.wording import alternatives_text
 
 EVERY_ROLE = "(several roles together)"
@@ -33,14 +33,15 @@ class AccessChange(msgspec.Struct):
     after: str
 
 
-def access_changes(old: Policy, new: Policy) -> list[AccessChange]:
-    old, new = within_reach(old, new)
+def access_changes(edit: Edit) -> list[AccessChange]:
+    roles = sorted(edit.old.roles | edit.new.roles)
     found: list[AccessChange] = []
-    for role in sorted(old.roles.keys() | new.roles.keys()):
-        found += _compare(role, *(_of_roles(policy, [role]) | _duties(policy, role) for policy in (old, new)))
+    for role in roles:
+        found += _compare(role, *(_of_roles(policy) | _duties(policy, role) for policy in edit.within_reach([role])))
+    old, new = edit.within_reach(roles)
     # One role may list an agent and another the tool, so that only someone with both notices.
     told = {(change.agent, change.kind, change.name) for change in found}
-    together = _compare(EVERY_ROLE, _of_roles(old, old.roles), _of_roles(new, new.roles))
+    together = _compare(EVERY_ROLE, _of_roles(old), _of_roles(new))
     found += [change for change in together if (change.agent, change.kind, change.name) not in told]
     return [*found, *_compare(ITSELF, _of_scheduled(old), _of_scheduled(new))]
 
@@ -56,8 +57,9 @@ def setting_changes(old: Policy, new: Policy) -> list[Change]:
     return differences(*documents)
 
 
-def _of_roles(policy: Policy, roles: Iterable[str]) -> Holdings:
-    return _holdings(policy, {name: roles for name, agent in policy.agents.items() if agent.entry})
+def _of_roles(policy: Policy) -> Holdings:
+    """For somebody with all of its roles."""
+    return _holdings(policy, {name: policy.roles for name, agent in policy.agents.items() if agent.entry})
 
 
 def _of_scheduled(policy: Policy) -> Holdings:

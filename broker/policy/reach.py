@@ -1,87 +1,142 @@
-"""How far an edit of a policy can reach, so that a comparison need not follow every tool down every chain."""
+"""How far an edit of a policy can reach, so that a comparison need not follow every tool down every chain.
 
-from collections.abc import Iterable, Iterator, Mapping
+All of it rests on one fact: what becomes of a tool down a chain depends on no other tool, and on no agent outside it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from broker.core import jsontext
 from broker.core.permissions import own_limits
-from broker.core.policy import AgentPolicy, Policy, Role, ToolAccess
+from broker.core.policy import AgentPolicy, Policy, Role
 
 Links = Mapping[str, Iterable[str]]
 
 
-def within_reach(old: Policy, new: Policy) -> tuple[Policy, Policy]:
-    """Both, with their roles cut down to the tools and agents through which access could differ."""
-    everyone = [*old.agents.values(), *new.agents.values()]
-    below: dict[str, set[str]] = {}
-    above: dict[str, set[str]] = {}
-    for agent in everyone:
-        for child in agent.delegates_to:
-            below.setdefault(agent.name, set()).add(child)
-            above.setdefault(child, set()).add(agent.name)
-    rerouted = _closure(_reached_differently(old, new), below)
-    edited = set(_edited_tools(old, new))
-    callers = {agent.name for agent in everyone if not edited.isdisjoint(agent.tools)}
-    tools = edited.union(*(agent.tools for agent in everyone if agent.name in rerouted))
-    agents = _closure(rerouted | callers, above)
+class Names(NamedTuple):
+    tools: frozenset[str]
+    agents: frozenset[str]
 
-    def cut(policy: Policy) -> Policy:
-        roles = {
-            name: Role({tool: role.tools[tool] for tool in tools & role.tools.keys()}, role.agents & agents)
-            for name, role in policy.roles.items()
+
+def cut(policy: Policy, roles: Iterable[str], kept: Names) -> Policy:
+    """With only these roles, and only these names in them. Less is intersected, and those names fare as before."""
+
+    def part_of(role: Role) -> Role:
+        return Role({tool: role.tools[tool] for tool in role.tools.keys() & kept.tools}, role.agents & kept.agents)
+
+    return replace(policy, roles={name: part_of(policy.roles[name]) for name in roles if name in policy.roles})
+
+
+class Edit:
+    """From one policy to another."""
+
+    def __init__(self, old: Policy, new: Policy) -> None:
+        self.old, self.new = old, new
+        absent = [AgentPolicy(name) for name in old.agents | new.agents]
+        self._agents = [(old.agents.get(each.name, each), new.agents.get(each.name, each)) for each in absent]
+        self._below = {first.name: first.delegates_to | second.delegates_to for first, second in self._agents}
+        self._above = _reversed(self._below)
+        self._calls = {first.name: first.tools.keys() | second.tools.keys() for first, second in self._agents}
+        self._callers = _reversed(self._calls)
+        self._by_agents = _joined(
+            Names(_differing(a.tools, b.tools) | _differing(a.passes, b.passes), a.delegates_to ^ b.delegates_to)
+            for a, b in self._agents
+        )
+        roles = {name: (old.roles.get(name, Role()), new.roles.get(name, Role())) for name in old.roles | new.roles}
+        self._by_role = {
+            name: Names(_differing(a.tools, b.tools), a.agents ^ b.agents) for name, (a, b) in roles.items()
         }
-        return replace(policy, roles=roles)
+        self._reach_of = cache(self._reach)
 
-    return cut(old), cut(new)
+    def within_reach(self, roles: Collection[str]) -> tuple[Policy, Policy]:
+        """Both, cut down to the tools and agents through which access could differ for somebody with these roles."""
+        reach = self._reach_of(_joined(self._by_role[name] for name in roles))
+        return cut(self.old, roles, reach), cut(self.new, roles, reach)
+
+    def touches(self, roles: Iterable[str], used: Names) -> bool:
+        """False only if both decide alike in a task of somebody with these roles, which uses only these names."""
+        edits = [self._by_agents, self._redefined, *(self._by_role[name] for name in roles if name in self._by_role)]
+        return self._is_general or any(used.tools & each.tools or used.agents & each.agents for each in edits)
+
+    @cached_property
+    def _redefined(self) -> Names:
+        own = [
+            {name: replace(agent, tools={}, passes={}, delegates_to=frozenset()) for name, agent in each.agents.items()}
+            for each in (self.old, self.new)
+        ]
+        return Names(_differing(self.old.tools, self.new.tools), _differing(*own))
+
+    @cached_property
+    def _is_general(self) -> bool:
+        """Whether anything differs but tools, roles and agents, so that a new section counts without a word here."""
+        old, new = (
+            replace(each, digest="", document=b"", tools={}, roles={}, agents={}) for each in (self.old, self.new)
+        )
+        return jsontext.encode(old) != jsontext.encode(new)
+
+    def _reach(self, by_roles: Names) -> Names:
+        edited, moved = _joined([by_roles, self._by_agents, self._by_definitions])
+        rerouted = _closure(moved, self._below)
+        callers = _linked(edited, self._callers)
+        return Names(edited | _linked(rerouted, self._calls), _closure(rerouted | callers, self._above))
+
+    @cached_property
+    def _by_definitions(self) -> Names:
+        own = [{name: own_limits(tool) for name, tool in each.tools.items()} for each in (self.old, self.new)]
+        return Names(_differing(*own), frozenset(self._reached_differently()))
+
+    def _reached_differently(self) -> Iterator[str]:
+        yield from self.old.agents.keys() ^ self.new.agents.keys()
+        entries_by_depth: dict[int, set[str]] = {}
+        for first, second in self._agents:
+            depths = {(first.limits or self.old.limits).max_depth, (second.limits or self.new.limits).max_depth}
+            if _place(first) != _place(second):
+                yield first.name
+            elif first.entry and len(depths) > 1:
+                entries_by_depth.setdefault(min(depths), set()).add(first.name)
+        for depth, entries in entries_by_depth.items():  # those one hop past the lesser depth come or go
+            level: Set[str] = entries
+            for _ in range(depth + 1):
+                level = _linked(level, self._below)
+            yield from level
 
 
-def _reached_differently(old: Policy, new: Policy) -> Iterator[str]:
-    for before, after in _roles(old, new):
-        yield from before.agents ^ after.agents
-    yield from old.agents.keys() ^ new.agents.keys()
-    for first, second in _agents(old, new):
-        yield from first.delegates_to ^ second.delegates_to
-        if _place(old, first) != _place(new, second):
-            yield first.name
+def _place(agent: AgentPolicy) -> object:
+    return agent.entry, agent.acts_as, agent.remote is None, agent.skills
 
 
-def _place(policy: Policy, agent: AgentPolicy) -> object:
-    max_depth = (agent.limits or policy.limits).max_depth if agent.entry else None
-    return max_depth, agent.acts_as, agent.remote is None, agent.skills
-
-
-def _edited_tools(old: Policy, new: Policy) -> Iterator[str]:
-    own: list[ToolAccess] = [
-        {name: (own_limits(tool),) for name, tool in policy.tools.items()} for policy in (old, new)
-    ]
-    yield from _differing(own[0], own[1])
-    for before, after in _roles(old, new):
-        yield from _differing(before.tools, after.tools)
-    for first, second in _agents(old, new):
-        yield from _differing(first.tools, second.tools)
-        yield from _differing(first.passes, second.passes)
-
-
-def _differing(old: ToolAccess, new: ToolAccess) -> Iterator[str]:
+def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> frozenset[str]:
     # Not by ==, to which `true` is 1.
-    return (name for name in old | new if jsontext.encode(old.get(name)) != jsontext.encode(new.get(name)))
+    encode = jsontext.encode
+    return frozenset(name for name in old.keys() | new.keys() if encode(old.get(name)) != encode(new.get(name)))
 
 
-def _roles(old: Policy, new: Policy) -> list[tuple[Role, Role]]:
-    return [(old.roles.get(name, Role()), new.roles.get(name, Role())) for name in old.roles | new.roles]
+def _joined(parts: Iterable[Names]) -> Names:
+    tools: set[str] = set()
+    agents: set[str] = set()
+    for part in parts:
+        tools |= part.tools
+        agents |= part.agents
+    return Names(frozenset(tools), frozenset(agents))
 
 
-def _agents(old: Policy, new: Policy) -> list[tuple[AgentPolicy, AgentPolicy]]:
-    absent = [AgentPolicy(name) for name in old.agents | new.agents]
-    return [(old.agents.get(each.name, each), new.agents.get(each.name, each)) for each in absent]
+def _reversed(links: Links) -> Links:
+    found: dict[str, list[str]] = {}
+    for source, targets in links.items():
+        for target in targets:
+            found.setdefault(target, []).append(source)
+    return found
 
 
-def _closure(names: Iterable[str], links: Links) -> set[str]:
-    found: set[str] = set()
-    pending = list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += links.get(name, ())
+def _linked(names: Iterable[str], links: Links) -> frozenset[str]:
+    return frozenset().union(*(links.get(name, ()) for name in names))
+
+
+def _closure(names: frozenset[str], links: Links) -> frozenset[str]:
+    found = latest = names
+    while latest := _linked(latest, links) - found:
+        found |= latest
     return found

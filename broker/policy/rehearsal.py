@@ -1,6 +1,7 @@
 """One task, decided by the broker's own rules on a ledger in memory. No tool runs and nothing is stored."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from broker.core import approvals, calls, delegation, jsontext, outcomes, tasks
@@ -8,8 +9,10 @@ from broker.core.amounts import Cap
 from broker.core.authority import Authority
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger, RowCache
+from broker.core.policy import Policy
 from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
+from broker.policy.reach import Names, cut
 
 T = TypeVar("T")
 Outcome = Literal["allow", "ask", "deny"]
@@ -35,11 +38,21 @@ class _Empty:
         return []
 
 
+def rehearsals_under(policy: Policy) -> Callable[[frozenset[str], Names], "Rehearsal"]:
+    """Each is for a user with certain roles who uses only certain names, and costs nothing for the policy's others."""
+
+    @lru_cache(maxsize=256)
+    def authority(roles: frozenset[str], used: Names) -> Authority:
+        return Authority(cut(policy, roles, used))
+
+    return lambda roles, used: Rehearsal(authority(roles, used))
+
+
 class Rehearsal:
     """Every remote agent's card counts as approved. With `approve`, a person says yes to whatever is asked."""
 
-    def __init__(self, authority: Authority, now: int = 0) -> None:
-        self.ledger = Ledger(_Empty(), RowCache(), now)
+    def __init__(self, authority: Authority) -> None:
+        self.ledger = Ledger(_Empty(), RowCache(), 0)
         self._authority = authority
 
     def start(self, agent: str, user: User | None, request: tasks.TaskRequest) -> tuple[Verdict, Chain | None]:

@@ -6,10 +6,17 @@ from contextlib import suppress
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from broker import ApprovalRequired, Broker, Denied
+from broker.core.authority import Authority
+from broker.core.principals import User
+from broker.core.tasks import TaskRequest
 from broker.policy import acme_policy_path, policy_from_document
 from broker.policy.diff import access_changes
+from broker.policy.reach import Edit
+from broker.policy.rehearsal import Rehearsal
+from broker.policy.replay import Replayer
 from tests.support.fleet import echo, merged
 
 
@@ -118,6 +125,7 @@ def test_recorded_calls_that_would_change(diff, example_path, tmp_path):
     assert changed(diff({"tools": {"create_ticket": {"returns": ["untrusted", "sensitive"]}}})) == [
         ("issue_refund", "allow", "ask")
     ]
+    assert ("agent:tickets", "allow", "deny (depth_exceeded)") in changed(diff({"limits": {"max_depth": 0}}))
     cut_off = changed(diff({"agents": {"orchestrator": {"delegates_to": []}}}))
     assert len(cut_off) == 6 and {after for *_, after in cut_off} == {"deny (agent_not_allowed)"}
 
@@ -166,27 +174,82 @@ def random_policy(seed_of):
             "tools": entries(f"{name} tools", 0.3),
             "passes": entries(f"{name} passes", 0.7),
             "delegates_to": some(f"{name} delegates", agents, 0.25),
+            "budget": {"tool_calls": draw(f"{name} budget").choice([1, 9, 9])},
+        }
+
+    def tool(name):
+        return {
+            "tier": draw(name).choice(["read", "external"]),
+            "returns": some(f"{name} returns", ["untrusted", "sensitive"], 0.4),
+            "max_calls": draw(f"{name} calls").choice([1, 9]),
         }
 
     document = {
         "version": 1,
         "limits": {"max_depth": draw("depth").randrange(4)},
-        "tools": {name: {"tier": draw(name).choice(["read", "external"]), "returns": []} for name in tools},
+        "tools": {name: tool(name) for name in tools},
+        "trifecta": draw("trifecta").choice(["ask", "deny"]),
         "roles": {name: {"tools": entries(name, 0.8), "agents": some(f"{name} agents", agents, 0.8)} for name in roles},
         "agents": {name: agent(name) for name in agents},
     }
     return policy_from_document(json.dumps(document).encode())
 
 
-def test_leaving_out_what_an_edit_cannot_reach_hides_no_change(monkeypatch):
-    pairs = [
-        (
+@pytest.fixture(scope="module")
+def edits():
+    return [
+        Edit(
             random_policy(lambda _, seed=seed: seed),
             random_policy(lambda part, seed=seed: seed + (random.Random(f"edit {part} {seed}").random() < 0.04)),
         )
         for seed in range(100)
     ]
-    focused = [access_changes(*pair) for pair in pairs]
-    monkeypatch.setattr("broker.policy.diff.within_reach", lambda *both: both)
-    assert focused == [access_changes(*pair) for pair in pairs]
+
+
+def test_leaving_out_what_an_edit_cannot_reach_hides_no_change(edits, monkeypatch):
+    focused = [access_changes(edit) for edit in edits]
+    monkeypatch.setattr(
+        "broker.policy.reach.cut",
+        lambda policy, roles, _: replace(policy, roles={name: policy.roles[name] for name in roles}),
+    )
+    assert focused == [access_changes(edit) for edit in edits]
     assert sum(map(bool, focused)) > 40
+
+
+def random_task(policy, dice):
+    """The records of a few hops, with a few calls at each."""
+    stage = Rehearsal(Authority(policy))
+    user = User("ann", dice.choice([("r0",), ("r1",), ("r0", "r1")]), "1")
+    entry = dice.choice([name for name, agent in policy.agents.items() if agent.entry] or ["a0"])
+    _, chain = stage.start(entry, user, TaskRequest("1", "Help"))
+    while chain:
+        tools, agents = sorted(chain.permissions().calls), sorted(chain.permissions().delegates_to)
+        for tool in dice.choices(tools, k=3) if tools else ():
+            stage.call(chain, tool, dice.choice([{}, {"n": 1}, {"m": 1}]), approve=dice.random() < 0.7)
+        chain = agents and stage.delegate(chain, dice.choice(agents), {"goal": "Help"}, approve=True)[1]
+    return stage.ledger.entries
+
+
+def test_replaying_only_what_an_edit_touches_hides_no_change(edits, monkeypatch):
+    dice = random.Random(0)
+    tasks = [[random_task(edit.old, dice) for _ in range(4)] for edit in edits]
+
+    def replay_all():
+        replayers = [Replayer(edit) for edit in edits]
+        for replayer, recorded in zip(replayers, tasks, strict=True):
+            for entries in recorded:
+                replayer.add_task(entries)
+        return [replayer.report for replayer in replayers]
+
+    focused = replay_all()
+    monkeypatch.setattr(Edit, "touches", lambda *_: True)
+    monkeypatch.setattr("broker.policy.rehearsal.cut", lambda policy, *_: policy)
+    assert focused == replay_all()
+    assert sum(bool(report.changed) for report in focused) > 10
+
+
+def test_a_task_that_an_edit_does_not_touch_is_counted_and_not_decided_again(diff, example_path, tmp_path, monkeypatch):
+    record_a_task(example_path, tmp_path / "state")
+    monkeypatch.delattr(Rehearsal, "start")
+    recorded = diff({"tools": {"fetch_url": {"max_calls": 1}}, "roles": {"employee": {"tools": []}}})["recorded"]
+    assert recorded == {"tasks": 1, "decisions": 7, "not_replayable": 0, "changed": []}
