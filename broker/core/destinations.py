@@ -37,13 +37,8 @@ _MARKS = [re.compile(mark) for mark in (r"\.(?:[\w-]|(?<=[wW]{3}\.))", r":(?:[/\
 _ANY_MARK = re.compile("|".join(mark.pattern for mark in _MARKS))
 _LINK_TEXT = re.compile(r"[^\s<>\"]*")
 # As the target of an HTML attribute or a Markdown link, a host runs on past what would end it in plain text.
-_BEFORE_HOST = r"\s*+(?:https?:[/\\]*+|[/\\]{2})"
-_HOST_IN_MARKUP = re.compile(
-    rf"""(?:=|\][(:])\s*+
-         (?: "{_BEFORE_HOST}([^"/?\#]*+) | '{_BEFORE_HOST}([^'/?\#]*+) | <{_BEFORE_HOST}([^>/?\#]*+)
-           | {_BEFORE_HOST}([^\s/?\#]*+) )""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_TARGET_STARTS = [re.compile(rf"""{sign}\s*+(["'<]?)\s*+(?i:https?:[/\\]*+|[/\\]{{2}})""") for sign in ("=", r"\][(:]")]
+_HOST_AFTER = {quote: re.compile(f"[^{end}/?#]*") for quote, end in (('"', '"'), ("'", "'"), ("<", ">"), ("", r"\s"))}
 _RUNS_ON = re.compile(r"[@\s]|[\"<>][^\"<>]*\.\w")
 _ENTITY = re.compile(r"(&(?:#x?[0-9a-f]{1,4000};?|\w{1,32};))", re.IGNORECASE)
 _STRETCH_CHARS = 1024
@@ -92,7 +87,7 @@ def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[st
     if "&" in text and (as_html := _unescaped(text)) != text:
         text += " " + as_html
     words = _marked_words(text)
-    if words and ("=" in text or "]" in text) and _has_host_that_runs_on(text):
+    if words and _has_host_that_runs_on(text):
         return Reach.OTHER
     trusted_sites = set()
     for link in _links(" ".join(words)):
@@ -115,7 +110,16 @@ def _unescaped(text: str) -> str:
 
 
 def _has_host_that_runs_on(text: str) -> bool:
-    return any(_RUNS_ON.search("".join(host).strip()) for host in set(_HOST_IN_MARKUP.findall(text)))
+    """One target may begin inside another, and hides nothing by that."""
+    hosts = set()
+    for pattern in _TARGET_STARTS:
+        read_to = dict.fromkeys(_HOST_AFTER, 0)
+        for start in pattern.finditer(text):
+            quote, at = start[1], start.end()
+            if at >= read_to[quote] and (host := _HOST_AFTER[quote].match(text, at)):  # or it ends one that was read
+                hosts.add(host[0].strip())
+                read_to[quote] = host.end()
+    return any(map(_RUNS_ON.search, hosts))
 
 
 def _reach(kind: str, value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:

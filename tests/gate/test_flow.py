@@ -211,13 +211,7 @@ def test_destinations(kind, to, expected):
         "mailto:eve",
         "x:\\/outside",
         "10.1.2.3:80",
-        '![](https://docs.acme.example"@outside.test/?secret)',
-        "![](<https://docs.acme.example @outside.test/?secret>)",
-        '<img src="https://docs.acme.example @outside.test/?secret">',
-        "<img src='https://docs.acme.example\n.outside.test?secret'>",
-        '<img src=https://docs.acme.example"@outside.test?secret>',
         '<img src="&#104;ttps&colon;&#47&#47outside&period;test">',
-        '[1]: https://docs.acme.example"@outside.test?secret',
     ],
 )
 def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
@@ -225,8 +219,28 @@ def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
 
 
 @pytest.mark.parametrize(
+    "markup",
+    [
+        '![](https://docs.acme.example"@outside.test/?secret)',
+        "![](<https://docs.acme.example @outside.test/?secret>)",
+        '<img src="https://docs.acme.example @outside.test/?secret">',
+        "<img src='https://docs.acme.example\n.outside.test?secret'>",
+        '<img src=https://docs.acme.example"@outside.test?secret>',
+        '[1]: https://docs.acme.example"@outside.test?secret',
+        '[](https:docs.acme.example"@outside.test)',
+    ],
+)
+def test_a_host_that_runs_on_in_markup_is_seen_whatever_stands_before_it(markup):
+    starts = ("![](", "[](<", "[1]:", "=", '="', "='")
+    decoys = [f"{start}{scheme}docs.acme.example)" for start in starts for scheme in ("https://", "//", "https:")]
+    for decoy in ("", *decoys):
+        assert reach("email", "ann@acme.example", decoy + markup) is Reach.OTHER, decoy
+
+
+@pytest.mark.parametrize(
     "body",
     [
+        "![](https://docs.acme.example)![](https://docs.acme.example/a.png) ann@acme.example",
         "See https://docs.acme.example/a.",
         "(docs.acme.example/a)",
         "e.g. report.pdf, 3.5/5, and/or a // b",
