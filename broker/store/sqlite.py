@@ -66,8 +66,10 @@ class Sqlite(Backend):
         self._data_version = -1
         self._disk_waits = deque([QUICK_DISK_SECONDS], maxlen=16)  # of the latest commits
         self._sync_thread = ThreadPoolExecutor(1, "broker-commit")
+        self._checkpointer = sqlite_wal.Checkpointer(path)
 
     async def begin(self, *, may_guess: bool) -> Turn:
+        await self._checkpointer.before_transaction()
         give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
@@ -123,8 +125,7 @@ class Sqlite(Backend):
             else:
                 await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
             self._require_same_file()
-            if sqlite_wal.is_long(self.path):  # the next commit waits, or it would keep the log from restarting
-                await asyncio.get_running_loop().run_in_executor(self._sync_thread, sqlite_wal.checkpoint, self.path)
+            self._checkpointer.after_commit()
         except (sqlite3.Error, OSError) as error:
             raise StoreError(str(error)) from error
 
@@ -150,6 +151,7 @@ class Sqlite(Backend):
     def close(self) -> None:
         self._index.close()
         self._sync_thread.shutdown()
+        self._checkpointer.close()
         self._db.close()
 
     def _sync(self) -> None:

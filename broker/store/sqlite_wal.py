@@ -5,13 +5,17 @@ Before 3.51.3, a checkpoint can lose commits if another connection restarts the 
 checkpoint from copying anything.
 """
 
+import asyncio
 import os
 import sqlite3
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
 LONG_BYTES = 32 * 1024 * 1024
 LOCK_WAIT_SECONDS = 0.1
+# How the reader begins. The log restarts only once all of it is copied, so writers wait for the little that is left.
+BESIDE_WRITERS, WITHOUT_WRITERS = "BEGIN", "BEGIN IMMEDIATE"
 
 
 def take_over(db: sqlite3.Connection, schema: str) -> None:
@@ -27,17 +31,38 @@ def is_long(path: str) -> bool:
         return False
 
 
-def checkpoint(path: str) -> None:
+def checkpoint(path: str, passes: tuple[str, ...] = (BESIDE_WRITERS, WITHOUT_WRITERS)) -> None:
     """If this fails, nothing is lost, and the next commit tries again."""
     with suppress(sqlite3.Error), closing(_connect(path)) as reader, closing(_connect(path)) as db:
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA checkpoint_fullfsync = ON")
-        # The log restarts only once all of it is copied, so other writers wait for the little that is left.
-        for begin in ("BEGIN", "BEGIN IMMEDIATE"):
+        for begin in passes:
             reader.execute(begin)
             reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             reader.rollback()
+
+
+class Checkpointer:
+    """For a connection that writes without pause. Most of the log is copied in a thread, while commits go on."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "broker-checkpoint")
+        self._copying: Future[None] | None = None
+
+    def after_commit(self) -> None:
+        if self._copying is None and is_long(self._path):
+            self._copying = self._thread.submit(checkpoint, self._path, (BESIDE_WRITERS,))
+
+    async def before_transaction(self) -> None:
+        if self._copying and self._copying.done():
+            self._copying = None
+            if is_long(self._path):  # or another process has seen to it
+                await asyncio.wrap_future(self._thread.submit(checkpoint, self._path, (WITHOUT_WRITERS,)))
+
+    def close(self) -> None:
+        self._thread.shutdown()
 
 
 def _connect(path: str) -> sqlite3.Connection:
