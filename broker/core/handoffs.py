@@ -73,6 +73,8 @@ def question(
     if callee.approval.required:
         why.append("The policy requires approval for hand-offs to this agent")
     action = HANDOFF_PREFIX + callee.name
-    fingerprint = f"{action}:{jsontext.fingerprint(args)}"
-    risks = flow.risks(Tier.EXTERNAL, how_far, labels, args, 1) if why or for_a_person else []
+    is_shown = why or for_a_person
+    risks = flow.risks(Tier.EXTERNAL, how_far, labels, args, 1) if is_shown else []
+    # It only files and finds approvals, which most tasks never have.
+    fingerprint = f"{action}:{jsontext.fingerprint(args)}" if is_shown or chain.task.has_asked else ""
     return Question(action, args, fingerprint, how_far, why, risks, callee.approval, chain.authority.redacted_names)

@@ -1,5 +1,7 @@
 """Standing tasks, for stock clients that know no grants: one at a time for each entry agent and user."""
 
+from functools import lru_cache
+
 from broker.core import endings, jsontext, tasks
 from broker.core.authority import Authority
 from broker.core.chain import Chain
@@ -29,12 +31,17 @@ def conversation(agent: str, user_id: str) -> str:
     return f"standing:{agent}:{user_id}"
 
 
+@lru_cache(maxsize=4096)
+def _key(agent: str, user: User) -> str:
+    return jsontext.digest(jsontext.encode((agent, user)))
+
+
 def join(ledger: Ledger, authority: Authority, agent: str, user: User, traceparent: str) -> Chain:
     """The root grant, which may have ended: one that was revoked is not replaced before its time is up.
 
     A task fixes its user's roles, so a token with other roles gets a task of its own.
     """
-    key = jsontext.digest(jsontext.encode((agent, user)))
+    key = _key(agent, user)
     standing = ledger.get(Standing, key)
     if standing and ledger.get(Grant, standing.task):
         chain = Chain.load(ledger, authority, standing.task)

@@ -4,17 +4,17 @@ import json
 import math
 import re
 from collections import Counter
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import msgspec
 
-from broker.core.jsontext import MAX_DEPTH, load, too_deep
+from broker.core.jsontext import MAX_DEPTH, count, load, too_deep
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _SAFE_DIGITS = 300  # a longer integer may be infinite as a double
+_encode = msgspec.json.Encoder().encode
 
 
 class BadJson(ValueError):
@@ -57,13 +57,19 @@ def parse(raw: bytes, limit: int) -> Any:
     """Parse at most `limit` bytes. Raises BadJson."""
     if len(raw) > limit:
         raise BadJson("too_large", f"more than {limit} bytes")
-    if not (too_deep(raw) or _ESCAPED_COLON.search(raw) or b"0" * _SAFE_DIGITS in raw.translate(_DIGITS_AS_ZEROS)):
-        # msgspec is several times as fast, and as strict but for repeated keys. Each that it drops takes a colon along.
-        with suppress(ValueError):
-            value = load(raw)
-            if msgspec.json.encode(value).count(b":") == raw.count(b":"):
-                return value
-    return _parse_with_care(raw)
+    if too_deep(raw) or _ESCAPED_COLON.search(raw) or (_has_many_digits(raw, 15) and _has_many_digits(raw, 1)):
+        return _parse_with_care(raw)
+    # msgspec is several times as fast, and as strict but for repeated keys. Each that it drops takes a colon along.
+    try:
+        value = load(raw)
+    except ValueError:
+        return _parse_with_care(raw)
+    return value if count(b":", _encode(value)) == count(b":", raw) else _parse_with_care(raw)
+
+
+def _has_many_digits(raw: bytes, step: int) -> bool:
+    """Whether `_SAFE_DIGITS` may stand in a row, going by one byte in every `step`."""
+    return raw[::step].translate(_DIGITS_AS_ZEROS).find(b"0" * (_SAFE_DIGITS // step)) >= 0
 
 
 def _parse_with_care(raw: bytes) -> Any:

@@ -68,3 +68,9 @@ def test_the_collector_is_left_as_it_was():
         assert (len(jsontext.load(rows + b"1]")), gc.isenabled()) == (30_001, False)
     finally:
         gc.enable()
+
+
+def test_an_integer_beyond_a_double_is_seen_wherever_it_stands():
+    for spaces in range(32):
+        with pytest.raises(strictjson.BadJson, match="not a finite number"):
+            strictjson.parse(b" " * spaces + b"2" + b"0" * 308, 1000)
