@@ -48,6 +48,14 @@ class Authority:
     def redacted_names(self) -> tuple[str, ...]:
         return tuple(sorted({name for tool in self.policy.tools.values() for name in tool.redact}))
 
+    @cached_property
+    def names_by_card(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name, agent in self.policy.agents.items():
+            if agent.remote:
+                names.setdefault(agent.remote.card, []).append(name)
+        return names
+
     def for_root(self, roles: tuple[str, ...], agent: str) -> Permissions:
         definition = self.policy.agents.get(agent)
         if definition is None or not definition.entry:

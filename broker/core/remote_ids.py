@@ -70,8 +70,8 @@ def require_context(caller: Chain, peer: str, context_id: str) -> None:
 
 def _names_of_vendor(caller: Chain, peer: str) -> list[str]:
     """A policy may list one card under several names, and the vendor has one set of contexts for them all."""
-    cards = {name: agent.remote.card for name, agent in caller.authority.policy.agents.items() if agent.remote}
-    return [name for name, card in cards.items() if card == cards.get(peer)]
+    remote = caller.authority.policy.agents[peer].remote
+    return caller.authority.names_by_card[remote.card] if remote else []
 
 
 def _context_key(peer: str, context_id: str) -> str:

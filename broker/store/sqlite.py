@@ -29,6 +29,7 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
 QUICK_DISK_SECONDS = 0.000_5  # below this, handing a sync to a thread and back costs more than it frees
+STALLED_DISK_SECONDS = 0.05  # one such wait is enough to keep the next off the event loop
 
 # Step N takes a database from format N to N + 1. A released step never changes.
 MIGRATIONS = [
@@ -120,7 +121,7 @@ class Sqlite(Backend):
             )
             if erased:
                 db.executemany("UPDATE records SET text = NULL WHERE task = ? AND seq = ?", erased)
-            if min(self._disk_waits) < QUICK_DISK_SECONDS:
+            if min(self._disk_waits) < QUICK_DISK_SECONDS and self._disk_waits[-1] < STALLED_DISK_SECONDS:
                 self._sync()
             else:
                 await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)

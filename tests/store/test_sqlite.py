@@ -84,9 +84,10 @@ def test_nothing_is_admitted_into_a_file_that_was_deleted(hub):
         gate.call("search_docs", {}, must_not_run)
 
 
-@pytest.mark.parametrize("is_slow", [False, True])
-def test_only_a_slow_disk_is_waited_for_in_a_thread(tmp_path, monkeypatch, is_slow):
-    monkeypatch.setattr(sqlite, "QUICK_DISK_SECONDS", -1 if is_slow else 3600)
+@pytest.mark.parametrize(("quick", "stalled", "is_slow"), [(3600, 3600, False), (-1, 3600, True), (3600, -1, True)])
+def test_only_a_slow_or_stalled_disk_is_waited_for_in_a_thread(tmp_path, monkeypatch, quick, stalled, is_slow):
+    monkeypatch.setattr(sqlite, "QUICK_DISK_SECONDS", quick)
+    monkeypatch.setattr(sqlite, "STALLED_DISK_SECONDS", stalled)
     threads = []
 
     def note_commit(statement):
@@ -167,6 +168,7 @@ async def test_commits_go_on_while_the_log_is_copied_and_then_it_restarts(tmp_pa
 
 async def test_a_crowd_that_arrives_one_by_one_comes_to_share_commits(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "QUICK_DISK_SECONDS", 3600)  # so that no sync gives them time to pile up
+    monkeypatch.setattr(sqlite, "STALLED_DISK_SECONDS", 3600)
     monkeypatch.setattr(batching, "LULL_SECONDS_EACH", 0.2)
     monkeypatch.setattr(batching, "MAX_LULL_SECONDS", 0.2)
     store, commits, answers = Store(Sqlite(str(tmp_path / "broker.db"))), [], []
