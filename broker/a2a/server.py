@@ -1,6 +1,5 @@
 """For your own agents that are served with a2a-sdk."""
 
-import json
 from contextlib import suppress
 from typing import Any, cast
 
@@ -100,7 +99,7 @@ class _Ending:
             seen, gate = progress.sighting(answer, wants_data=False), self._gate
             try:
                 if seen.state == "completed":
-                    await gate.finish(json.loads(seen.result))
+                    await gate.finish(seen.result)
                 else:
                     await (gate.fail if seen.state == "failed" else gate.decline)(seen.message or seen.state)
             except Denied as denial:

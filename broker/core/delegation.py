@@ -68,6 +68,8 @@ def delegate(
     request: DelegationRequest,
     vet_remote: Callable[[Chain, AgentPolicy, frozenset[str] | None], Terms],
     clear: Callable[[Chain, AgentPolicy, Content], tuple[Content, dict[str, Any]]] = clear_for_egress,
+    *,
+    written_from: Content | None = None,
 ) -> Delegation:
     ledger, authority, parent, limits = chain.ledger, chain.authority, chain.grant, chain.limits
     # 1. A repeat gets the same job, and costs nothing.
@@ -90,7 +92,7 @@ def delegate(
         raise Refusal(Reason.INVALID_HANDOFF, "the hand-off must name the task's user")
     if request.cap is None:
         raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no budget; send an empty one for all that is left")
-    content = handoffs.parse(callee, request.goal, request.constraints, request.input)
+    content = handoffs.parse(callee, request.goal, request.constraints, request.input, written_from)
     # 4. Room in the task.
     if len(parent.open_children) >= limits.max_fan_out:
         endings.expire(chain)

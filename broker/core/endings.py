@@ -25,7 +25,7 @@ def require_open(chain: Chain) -> None:
         raise Refusal(Reason.GRANT_ENDED, f"the grant has ended: {grant.state}", hint="Stop now.")
 
 
-def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
+def complete(chain: Chain, result_text: str, claimed: list[Claim], written_from: Any = None) -> None:
     """A result that breaks the agent's schema ends the job as a failure, and is refused."""
     fingerprint = jsontext.digest(jsontext.encode((result_text, claimed)))
     if _is_repeat(chain, fingerprint):
@@ -34,7 +34,7 @@ def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
     if len(chain.grants) > 1 and (pending := approvals.pending_below(chain)):
         raise approvals.waiting_for(pending[0].id)  # pending is never success
     try:
-        result = checked_result(chain, result_text)
+        result = checked_result(chain, result_text, written_from)
     except Refusal as refusal:
         end(chain, Reason.INVALID_RESULT, failed=True, text={"message": refusal.detail})
         raise
@@ -163,8 +163,8 @@ def _is_repeat(chain: Chain, fingerprint: str) -> bool:
     return outcome is not None and outcome.fingerprint == fingerprint
 
 
-def checked_result(chain: Chain, result_text: str) -> Any:
-    result = jsontext.decode(result_text.encode() or b"null", "result", Reason.INVALID_RESULT)
+def checked_result(chain: Chain, result_text: str, written_from: Any = None) -> Any:
+    result = jsontext.decode(result_text.encode() or b"null", "result", Reason.INVALID_RESULT, written_from)
     definition = chain.authority.policy.agents.get(chain.grant.agent)
     if definition is None or (chain.grant.isolated and not definition.isolated):
         raise Refusal(Reason.INVALID_RESULT, "the policy no longer has the schema that this job began with")

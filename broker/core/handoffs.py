@@ -34,15 +34,16 @@ class Content(msgspec.Struct, forbid_unknown_fields=True):
         return Handoff(id=grant_id, goal=self.goal, constraints=constraints, input=data)
 
 
-def parse(callee: AgentPolicy, goal: str, constraints: str, input: str) -> Content:
+def parse(callee: AgentPolicy, goal: str, constraints: str, input: str, written_from: Content | None) -> Content:
     if not constraints:
         raise Refusal(Reason.INVALID_HANDOFF, "the hand-off has no constraints; send [] for none")
+    known = written_from or Content(goal, None, None)
     return checked(
         callee,
         Content(
             goal,
-            jsontext.decode(constraints.encode(), "constraints", Reason.INVALID_HANDOFF),
-            jsontext.decode(input.encode(), "input", Reason.INVALID_HANDOFF) if input else None,
+            jsontext.decode(constraints.encode(), "constraints", Reason.INVALID_HANDOFF, known.constraints),
+            jsontext.decode(input.encode(), "input", Reason.INVALID_HANDOFF, known.input) if input else None,
         ),
     )
 

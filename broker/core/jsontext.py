@@ -56,14 +56,17 @@ def _outline(text: bytes, others: bytes) -> bytes:
     return text.translate(_AS_LISTS, others).replace(b'""', b"")
 
 
-def decode(text: bytes, what: str, reason: Reason) -> Any:
-    """Parse untrusted JSON. Raises Refusal: `too_large` past a limit, else `reason`."""
+def decode(text: bytes, what: str, reason: Reason, written_from: Any = None) -> Any:
+    """Parse untrusted JSON. Raises Refusal: `too_large` past a limit, else `reason`.
+
+    Text that the broker has just `written_from` a value is only held to the limits.
+    """
     if len(text) > MAX_BYTES:
         raise Refusal(Reason.TOO_LARGE, f"{what}: {len(text)} bytes, and the limit is {MAX_BYTES}")
     if too_deep(text):
         raise Refusal(Reason.TOO_LARGE, f"{what}: nested more than {MAX_DEPTH} deep")
     try:
-        return load(text)
+        return load(text) if written_from is None else written_from
     except ValueError as error:
         raise Refusal(reason, f"{what}: {error}", hint="Send valid JSON with finite numbers.") from None
 

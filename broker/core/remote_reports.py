@@ -1,6 +1,7 @@
 """What a remote agent says of its task. A job keeps its fan-out slot until the task ends or its deadline passes."""
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -32,11 +33,15 @@ class Sighting(msgspec.Struct):
     context_id: str = ""
     updated: str = ""
     message: str = ""
-    result: str = ""
+    result: Any = None
     reply: str = ""
     reported: Amounts = Amounts()  # the peer's own total so far
     objection: str = ""  # why this must not be passed on
     answers_message: bool = False
+
+    @property
+    def result_text(self) -> str:
+        return msgspec.json.encode(self.result).decode()
 
 
 class Failure(msgspec.Struct):
@@ -78,9 +83,9 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
         if grant.ending is Reason.INVALID_RESULT or (was_cut_short and seen.answers_message):
             raise Refusal(grant.ending or Reason.GRANT_ENDED, "the job ended before this answer came")
         if seen.state == "completed":
-            endings.checked_result(job, seen.result)
+            endings.checked_result(job, seen.result_text, seen.result)
     elif row.state == "completed":
-        endings.complete(job, seen.result, [])
+        endings.complete(job, seen.result_text, [], seen.result)
         row.reply = seen.reply
         if not leave.keeps_result:
             ledger.delete(Outcome, grant.id)
@@ -108,7 +113,7 @@ def _take_ids(job: Chain, row: RemoteJob, seen: Sighting) -> str:
 def _note_progress(job: Chain, row: RemoteJob, seen: Sighting, changed: bool) -> None:
     ledger, grant = job.ledger, job.grant
     if waits_for := _WAITS.get(row.state):
-        question = Outcome(id=grant.id, message=seen.message, result=seen.result, at=ledger.now, waits_for=waits_for)
+        question = Outcome(id=grant.id, message=seen.message, at=ledger.now, waits_for=waits_for)
         ledger.put(question)
         # If time runs out now it is the caller that was slow, and the peer's breaker should not hear of it.
         row.has_waited, grant.timeout_is_its_own = row.has_waited or grant.timeout_is_its_own, False

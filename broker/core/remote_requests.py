@@ -134,7 +134,7 @@ def _later_sending(
     )
 
 
-def first_message(caller: Chain, request: DelegationRequest, context_id: str) -> Sending:
+def first_message(caller: Chain, request: DelegationRequest, content: Content, context_id: str) -> Sending:
     """From an A2A client, to an agent that is `reachable`.
 
     `request.id` names the message and its content, so that a retry finds the same job.
@@ -150,7 +150,7 @@ def first_message(caller: Chain, request: DelegationRequest, context_id: str) ->
     if context_id:
         remote_ids.require_context(caller, request.agent, context_id)
     request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}" if first else message_id)
-    made = delegation.delegate(caller, request, vet)
+    made = delegation.delegate(caller, request, vet, written_from=content)
     sending = first_sending(caller, made)
     assert sending  # it is no repeat, and the agent is remote
     if first:

@@ -76,15 +76,15 @@ def sighting(answer: Json, *, wants_data: bool) -> Sighting:
     return seen
 
 
-def _result(parts: list[Json], wants_data: bool) -> str:
+def _result(parts: list[Json], wants_data: bool) -> Any:
     """Text as a string, one data part as its value, and any other mixture whole."""
     data = [part["data"] for part in parts if "data" in part]
-    result: Any = {"parts": parts}
     if len(data) == 1 and (wants_data or len(parts) == 1):
-        result = data[0]
-    elif all("text" in part for part in parts):
-        result = "".join(part["text"] for part in parts) if parts else None
-    return _encode(result).decode()
+        return data[0]
+    texts = [part["text"] for part in parts if "text" in part]
+    if len(texts) < len(parts):
+        return {"parts": parts}
+    return "".join(texts) if parts else None
 
 
 def _reported(*holders: Json) -> Amounts:

@@ -139,7 +139,7 @@ class Gateway:
             if "taskId" not in message:
                 user = chain.task.user.id
                 asked = DelegationRequest(key, call.agent, content.goal, user, constraints, data, Cap(), skills)
-                sending = remote_requests.first_message(chain, asked, message.get("contextId", ""))
+                sending = remote_requests.first_message(chain, asked, content, message.get("contextId", ""))
             else:
                 job = remote_ids.job_of(chain, call.agent, message["taskId"])
                 remote_ids.require_context_of(job, message.get("contextId", ""))
