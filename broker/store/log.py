@@ -131,9 +131,10 @@ class Log:
 
     def chain(self, task: str, first: int, limit: int) -> tuple[list[Found], bool]:
         """A page of one chain, and whether more follow."""
+        # PostgreSQL expects a chain to be short. With a limit that it can see, it may sort all the rest for each page.
         query = """
             SELECT position, leaf, body, text FROM records LEFT JOIN sealed USING (position)
-            WHERE records.task = ? AND records.seq >= ? ORDER BY records.seq LIMIT ?
+            WHERE records.task = ? AND records.seq >= ? ORDER BY records.seq LIMIT (SELECT ?)
         """
         return _page(self.sql.stream(query, (task, first, limit + 1)), limit)
 
