@@ -1,6 +1,6 @@
 """An auditor's way in. It works over any transport, and puts pages and parts together."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from broker.audit import evidence_file
 from broker.audit.events import Event, Filter, event_of
 from broker.audit.trace import Trace, named_documents
 from broker.audit.tree import Tree, build_tree
-from broker.core import jsontext
+from broker.core import collector, jsontext
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Entry, Kind, Record, decode_record
 from broker.v1 import audit_pb2 as pb
@@ -35,7 +35,7 @@ class Audit:
         self._last_documents: dict[str, bytes] = {}
 
     async def trace(self, trace_id: str) -> Trace:
-        entries = [_entry(record) for record in await self._records(trace_id, 0)]
+        entries = [entry async for page in self._pages(trace_id, 0) for entry in _entries(page)]
         return Trace(trace_id, entries, await self._documents(named_documents(entry.record for entry in entries)))
 
     async def tree(self, trace_id: str) -> Tree:
@@ -49,7 +49,7 @@ class Audit:
             filter=_filter(wanted), cursor=cursor, limit=limit, oldest_first=oldest_first, wait_ms=wait_ms
         )
         page = await self._rpc("Audit.Search", request)
-        return Page([_entry(record) for record in page.records], page.cursor, page.more)
+        return Page(_entries(page.records), page.cursor, page.more)
 
     async def count(self, wanted: Filter, topic: str) -> dict[str, int]:
         """The commonest first."""
@@ -68,7 +68,7 @@ class Audit:
     async def evidence(self, trace_id: str) -> bytes:
         """One self-contained file."""
         attested = await self._rpc("Audit.Attest", pb.AttestRequest(trace_id=trace_id))
-        records = await self._records(trace_id, attested.log_size)
+        records = [record async for page in self._pages(trace_id, attested.log_size) for record in page]
         proven = [record for record in records if record.HasField("leaf")]
         if any(_decoded(record.body).kind == Kind.TEXT_ERASED for record in records[len(proven) :]):
             return await self.evidence(trace_id)  # or text would be missing, with no record to say why
@@ -82,14 +82,12 @@ class Audit:
         )
         return done
 
-    async def _records(self, trace_id: str, log_size: int) -> list[pb.Record]:
-        records: list[pb.Record] = []
-        while True:
-            request = pb.TraceRequest(trace_id=trace_id, first=len(records), log_size=log_size)
-            page = await self._rpc("Audit.GetTrace", request)
-            records += page.records
-            if not page.more:
-                return records
+    async def _pages(self, trace_id: str, log_size: int) -> AsyncIterator[Sequence[pb.Record]]:
+        first, more = 0, True
+        while more:
+            page = await self._rpc("Audit.GetTrace", pb.TraceRequest(trace_id=trace_id, first=first, log_size=log_size))
+            first, more = first + len(page.records), page.more
+            yield page.records
 
     async def _documents(self, digests: set[str]) -> dict[str, bytes]:
         """Most tasks name the same ones as the task before. One that was changed is asked for again."""
@@ -107,9 +105,12 @@ def _filter(wanted: Filter) -> pb.Filter:
     return pb.Filter(**msgspec.structs.asdict(wanted))
 
 
-def _entry(record: pb.Record) -> Entry:
-    body = record.body
-    return Entry(_decoded(body), body, record.text or (b"" if record.HasField("text") else None))
+@collector.paused()
+def _entries(records: Iterable[pb.Record]) -> list[Entry]:
+    return [
+        Entry(_decoded(body := record.body), body, record.text or (b"" if record.HasField("text") else None))
+        for record in records
+    ]
 
 
 def _decoded(body: bytes) -> Record:

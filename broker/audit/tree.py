@@ -10,6 +10,7 @@ import msgspec
 from broker.audit.events import Event, event_of, text_of
 from broker.audit.links import MALFORMED, changed_document, first_break
 from broker.audit.trace import Trace
+from broker.core import collector
 from broker.core.amounts import Amounts
 from broker.core.permissions import Permissions, user_permissions
 from broker.core.reasons import Reason, Refusal
@@ -149,6 +150,7 @@ def refusing_malformed() -> Iterator[None]:
 
 
 @refusing_malformed()
+@collector.paused()
 def build_tree(trace: Trace) -> Tree:
     """Raises Refusal rather than draw records that do not hold together."""
     number, problem = first_break(trace.entries)

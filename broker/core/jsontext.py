@@ -1,6 +1,5 @@
 """JSON from agents: bounded before it is parsed, and written back in one canonical form."""
 
-import gc
 import hashlib
 import re
 from itertools import accumulate
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from broker.core import collector
 from broker.core.reasons import Reason, Refusal
 
 MAX_BYTES = 4 * 1024 * 1024
@@ -73,14 +73,10 @@ def decode(text: bytes, what: str, reason: Reason, written_from: Any = None) -> 
 
 def load(text: bytes | str) -> Any:
     """Parse JSON that is known to be within the limits. Raises ValueError."""
-    if len(text) < _LONG_BYTES or not gc.isenabled():
+    if len(text) < _LONG_BYTES:
         return _decode(text)
-    # JSON has no cycles, yet so many new lists would have the collector search the whole heap, again and again.
-    gc.disable()
-    try:
+    with collector.paused():
         return _decode(text)
-    finally:
-        gc.enable()
 
 
 def leaves(value: Any) -> tuple[list[str], list[Any]]:
