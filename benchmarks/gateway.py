@@ -5,9 +5,9 @@ authenticate every request and, for these turns, speak plain HTTP. The broker is
 workload's token and a user's, a standing task, an approved card, a price against the budget, the flow rules, ownership
 of the IDs, and two synced commits a request. Every message is new, and every answer is checked to be its echo.
 
-The rest is the broker alone, with TLS: each binding, a stream of 12 events, `gate.delegate` with its result, 1 MB each
-of random words, of a table and of a file, and, in a new process, 500 streams held open together. Memory is
-the highest that each process ever held (Linux only).
+The rest is the broker alone, with TLS: each binding, a stream of 12 events, `gate.delegate` with its result, 20 KB of
+random words, 1,000 users in turn, 1 MB each of such words, of a table and of a file, and, in a new process, 500 streams
+held open together. Memory is the highest that each process ever held (Linux only).
 """
 
 import asyncio
@@ -21,7 +21,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +47,7 @@ LITELLM_KEY = "sk-benchmark"
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 CONCURRENT = 32
 OPEN_STREAMS = 500
+USERS = 1000
 TEXT = "Find a flight from Oslo to Lisbon on Friday"
 
 _ids = (f"message-{number}" for number in itertools.count())
@@ -60,6 +61,7 @@ class Target(NamedTuple):
     grpc: str = ""
     mtls: str = ""
     credentials: Path | None = None
+    users: Sequence[str] = ()
 
 
 def run(quick: bool) -> dict:
@@ -98,9 +100,9 @@ def _broker(folder: Path, echo_url: str, *, tls: bool) -> Iterator[Target]:
     }
     with harness.serving(workspace) as (pid, bound):
         url = f"{'https' if tls else 'http'}://{bound['http']}/agents/echo"
-        yield Target(
-            url, headers, pid, bound["tokens"], bound.get("mtls", ""), workspace.enroll("orchestrator") if tls else None
-        )
+        credentials = workspace.enroll("orchestrator") if tls else None
+        users = [workspace.issuer.user_token(f"user-{number}", ["employee"], "42") for number in range(USERS)]
+        yield Target(url, headers, pid, bound["tokens"], bound.get("mtls", ""), credentials, users)
 
 
 @contextmanager
@@ -137,20 +139,23 @@ def _client(target: Target) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=trust), headers=headers)
 
 
-def _sender(http: aiohttp.ClientSession, url: str, method: str, part: dict | None = None) -> Send:
+def _sender(
+    http: aiohttp.ClientSession, url: str, method: str, part: dict | None = None, users: Sequence[str] = ()
+) -> Send:
     """`method` is a JSON-RPC method of either version, or the path of an HTTP+JSON one."""
     is_old, is_rest, part = method == "message/send", method.startswith("/"), part or {"text": TEXT}
     message, echo = {"role": "ROLE_USER", "parts": [part]}, msgspec.json.encode(*part.values())[-100:]
     if is_old:
         message = {"kind": "message", "role": "user", "parts": [{"kind": "text", **part}]}
-    headers = {"A2A-Version": "0.3" if is_old else "1.0"}
+    version = {"A2A-Version": "0.3" if is_old else "1.0"}
+    headers = itertools.cycle([version | {extension.USER_HEADER: user} for user in users] or [version])
 
     async def send(_: object = None) -> None:
         params = {"message": {**message, "messageId": next(_ids)}}
         body = msgspec.json.encode(
             params if is_rest else {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         )
-        async with http.post(url + method if is_rest else url, data=body, headers=headers) as response:
+        async with http.post(url + method if is_rest else url, data=body, headers=next(headers)) as response:
             answer = await response.read()
         if echo not in answer or not (b"TASK_STATE_COMPLETED" in answer or b'"completed"' in answer):
             raise RuntimeError(f"{url} answered {answer[:500]!r}")
@@ -206,6 +211,7 @@ async def _alone(ours: Target, seconds: float) -> dict:
                 raise RuntimeError(f"the job gave {result!r}")
 
         root = await agent.start_task(ours.headers[extension.USER_HEADER], request=TEXT, conversation=None)
+        large = _megabytes()
         senders = {
             "jsonrpc": _sender(http, ours.url, "SendMessage"),
             "jsonrpc_0_3": _sender(http, ours.url, "message/send"),
@@ -213,14 +219,17 @@ async def _alone(ours: Target, seconds: float) -> dict:
             "grpc": over_grpc,
             "stream_of_12_events": _sender(http, ours.url, "SendStreamingMessage"),
             "gate_delegate": from_a_gate,
+            "text_of_20_kb": _sender(http, ours.url, "SendMessage", {"text": large["text"]["text"][:20_000]}),
+            "many_users": _sender(http, ours.url, "SendMessage", users=ours.users),
         }
-        await _turn(senders["jsonrpc"], 0.5)
+        for _ in ours.users:  # each one's first message starts a task
+            await senders["many_users"]()
         figures: dict = {}
         for name, send in senders.items():
             figures[name] = {key: round(value, 2) for key, value in (await _turn(send, seconds)).items()}
         figures["one_megabyte_ms"] = {
             name: round(await _median_ms(_sender(http, ours.url, "SendMessage", part)), 1)
-            for name, part in _megabytes().items()
+            for name, part in large.items()
         }
     return figures | {"resident_mb": harness.peak_mb(ours.pid)}
 

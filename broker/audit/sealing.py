@@ -8,7 +8,7 @@ from broker.audit.notes import Checkpoint, Signer, Unproven
 from broker.core.records import Record, decode_record
 from broker.store.log import Head, Log
 
-BATCH = 2048
+BATCH = 512  # each is held whole, decoded, and keeps the event loop waiting meanwhile
 
 
 def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
