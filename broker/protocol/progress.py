@@ -117,6 +117,11 @@ class Assembly:
         return {**self._task, "artifacts": [artifact for artifact, _ in self._artifacts.values()]}
 
     @property
+    def as_submitted(self) -> Json:
+        """The task before any of its events."""
+        return {"id": self._task["id"], "contextId": self._task["contextId"], "status": {"state": messages.SUBMITTED}}
+
+    @property
     def state(self) -> State:
         return state_of(self._task)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -94,7 +94,7 @@ class Gateway:
             self._relay.watches.require_room()
             leave = await self._decide(call, lambda chain: self._read(call, chain))
         exchange, history = None, request.get("configuration", {}).get("historyLength")
-        if self._relay.streams(leave) and not (sending and sending.content is None):
+        if self._relay.streams(leave, from_snapshot=not sending) and not (sending and sending.content is None):
             if sending:
                 exchange = self._relay.message(sending, messages.STREAM, request, _allowed(call, leave))
             else:
@@ -111,7 +111,7 @@ class Gateway:
     async def _events_by_asking(
         self, call: Call, leave: Leave, sending: Sending | None, request: Json
     ) -> AsyncGenerator[Json, None]:
-        """A stream from an agent that has none, or for a message that was sent before."""
+        """A stream from an agent that has none, for a message that was sent before, or for a subscriber to 0.3."""
         if sending:
             answer = await self._first_answer(call, sending, request)
         else:
@@ -119,12 +119,26 @@ class Gateway:
             if answer["task"].get("status", {}).get("state") in messages.TERMINAL:
                 raise Fault("UNSUPPORTED_OPERATION", "The task has ended")
         yield answer
-        if first := answer.get("task"):
-            task = await self._relay.settled(leave, first, _allowed(call, leave))
-            for update in progress.artifact_updates(task):
-                if update["artifactUpdate"]["artifact"] not in first.get("artifacts", ()):
-                    yield update
-            yield {"statusUpdate": {**progress.ids_of(task), "status": task.get("status", {})}}
+        if not (task := answer.get("task")):
+            return
+        shown, extensions = progress.Assembly("", ""), _allowed(call, leave)
+        shown.add(answer)
+        if not sending and self._relay.streams(leave):
+            exchange = exchange_for(leave, messages.SUBSCRIBE, {"id": leave.task_id}, extensions)
+            with suppress(Fault):  # it has no stream just now, so asking will have to do
+                async with aclosing(self._relay.events(leave, exchange, None)) as events:
+                    async for event in events:
+                        if progress.state_of(event.get("statusUpdate", {})) not in ("working", "auth_required"):
+                            break
+                        if "task" not in event:
+                            shown.add(event)
+                            yield event
+            task = await self._ask(call, leave, messages.GET)  # with whatever was made before that stream began
+        task, artifacts = await self._relay.settled(leave, task, extensions), shown.task["artifacts"]
+        for update in progress.artifact_updates(task):
+            if update["artifactUpdate"]["artifact"] not in artifacts:
+                yield update
+        yield {"statusUpdate": {**progress.ids_of(task), "status": task.get("status", {})}}
 
     async def _admit(self, call: Call) -> tuple[Sending, Json]:
         """Returns the leave, and the request as it may be sent."""

@@ -52,9 +52,11 @@ class Relay:
     def peer(self, leave: Leave) -> Peer:
         return self.routes.to(leave.peer).peer
 
-    def streams(self, leave: Leave) -> bool:
+    def streams(self, leave: Leave, *, from_snapshot: bool = False) -> bool:
+        """Only in 1.x does a subscription begin with the task as it stands."""
         try:
-            return self.routes.to(leave.peer).card.streaming
+            route = self.routes.to(leave.peer)
+            return route.card.streaming and not (from_snapshot and route.endpoint.version == "0.3")
         except OutboundError:
             return False  # the request that follows fails in the same way, and is noted
 
@@ -132,6 +134,8 @@ class Relay:
                             whole = {"task": await self._assembled(leave, assembly, exchange)}
                             await self._note(leave, event, whole, bool(sending) and not noted, assembly.objection)
                             noted = assembly.state
+                            if count == 1 and not leave.task_id and "task" not in event:  # as 0.3 allows
+                                yield {"task": assembly.as_submitted}
                             if holds_back and noted == "completed" and "task" not in event:
                                 for update in progress.artifact_updates(whole["task"]):
                                     yield update
@@ -143,13 +147,16 @@ class Relay:
             if noted is None:
                 raise OutboundError("the stream ended before its first event")
         except (OutboundError, Fault) as error:
-            await self.fail(leave, error, None if noted else sending)
+            await self.fail(leave, error, None if noted else sending, streamed=True)
 
-    async def fail(self, leave: Leave, error: OutboundError | Fault, sending: Sending | None) -> NoReturn:
+    async def fail(
+        self, leave: Leave, error: OutboundError | Fault, sending: Sending | None, *, streamed: bool = False
+    ) -> NoReturn:
         failure = Failure(str(error), receipt=sending.receipt if sending else "")
         if isinstance(error, Fault):
             failure.callers_fault = error.blames_caller
-            failure.task_is_gone = error.reason == "TASK_NOT_FOUND" and not sending
+            # The 0.3 SDK says this to a subscriber whenever the task has no stream, as while it waits for input.
+            failure.task_is_gone = error.reason == "TASK_NOT_FOUND" and not (sending or streamed)
         else:
             failure.sent = error.sent
             log.warning("%s: %s", leave.peer.name, error)

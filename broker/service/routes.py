@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from broker.cards.endpoints import choose_endpoint
 from broker.cards.parsing import BadCard
-from broker.cards.reading import Card, read_card
+from broker.cards.reading import Card, Endpoint, read_card
 from broker.core.remote import Approved, Remote
 from broker.outbound.guard import OutboundError
 from broker.outbound.peers import Peer
@@ -22,6 +22,7 @@ class Route:
     remote: Remote
     card_hash: str
     card: Card
+    endpoint: Endpoint
     client: "GuardedClient"
     peer: Peer
 
@@ -62,4 +63,4 @@ class Routes:
             from broker.outbound.http_peer import HttpPeer
 
             peer = HttpPeer(client, endpoint)
-        return Route(approved.remote, approved.card_hash, card, client, peer)
+        return Route(approved.remote, approved.card_hash, card, endpoint, client, peer)

@@ -22,13 +22,16 @@ def task(state="COMPLETED", id="t", context="c", **more):
 
 class Scripted(BaseHTTPRequestHandler):
     def do_GET(self):
-        interface = {"url": self.server.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0", "tenant": "acme"}
+        interface = {"url": self.server.url, "protocolBinding": "JSONRPC", "tenant": "acme"}
+        interface["protocolVersion"] = self.server.version
         self.answer({"name": "Odd", "supportedInterfaces": [interface], "capabilities": self.server.capabilities})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         result = self.server.answers[request["method"]]
+        if callable(result):
+            result = result()
         if isinstance(result, list):
             return self.answer(
                 b"".join(b"data: %s\n\n" % json.dumps({"result": each}).encode() for each in result),
@@ -50,7 +53,7 @@ class Scripted(BaseHTTPRequestHandler):
 def odd(tmp_path, monkeypatch, request):
     monkeypatch.setenv("TRAVEL_TOKEN", TOKEN)
     server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
-    server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
+    server.url, server.requests, server.version = f"http://127.0.0.1:{server.server_port}", [], "1.0"
     server.capabilities = getattr(request, "param", {"streaming": True})
     server.answers = {messages.GET: task(), messages.CANCEL: task("CANCELED")}
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -63,11 +66,14 @@ def odd(tmp_path, monkeypatch, request):
 
         async def ask(method, user, agent, members):
             message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "go"}], **members}
+            params = {"message": message} if method in (messages.SEND, messages.STREAM) else members
+            if params.get("message", {}).pop("at_once", False):
+                params["configuration"] = {"returnImmediately": True}
             caller = Caller("orchestrator", user_token=hub.user(user, ["employee"], "42"))
-            gateway, call = Gateway(hub.engine.service), Call(caller, agent, method, {"message": message})
+            gateway, call = Gateway(hub.engine.service), Call(caller, agent, method, params)
             seen = []
             try:
-                if method == messages.SEND:
+                if not messages.METHODS[method].streams:
                     return await gateway.call(call)
                 async for event in gateway.events(call):
                     seen.append(event)
@@ -196,3 +202,36 @@ def test_the_vendors_credential_is_not_passed_on_when_it_is_quoted(odd):
     quoted = {"parts": [{"text": f"no quota for {TOKEN}"}]}
     odd.answers[messages.SEND] = {"task": {"id": "t", "status": {"state": messages.FAILED, "message": quoted}}}
     assert odd.ask()["task"]["status"]["message"]["parts"] == [{"text": "no quota for " + "*" * len(TOKEN)}]
+
+
+def test_a_new_tasks_stream_begins_with_the_task(odd):
+    update = {"statusUpdate": {"taskId": "t", "contextId": "c", "status": task()["status"]}}
+    odd.answers[messages.STREAM] = [update]
+    assert odd.ask(messages.STREAM) == [{"task": task("SUBMITTED")}, update]
+
+
+def test_a_subscriber_to_an_old_agent_misses_nothing(odd):
+    odd.version = "0.3"
+    approve(odd.hub)
+
+    def artifact(name, *texts):
+        return {"artifactId": name, "parts": [{"text": text} for text in texts]}
+
+    def chunk(name, text):
+        return {"kind": "artifact-update", "taskId": "t", "append": True, "artifact": artifact(name, text)}
+
+    def stream():  # "2" was made after the snapshot, and before this began
+        odd.answers["tasks/get"] = task(artifacts=[artifact("a", "1", "2", "3"), artifact("b", "4")])
+        return [chunk("a", "3"), chunk("b", "4"), {"kind": "status-update", "taskId": "t", "status": task()["status"]}]
+
+    working = task("WORKING", artifacts=[artifact("a", "1")])
+    odd.answers = {"message/send": working, "tasks/get": working, "tasks/resubscribe": stream}
+    odd.ask(at_once=True)
+    first, *made, last = odd.ask(messages.SUBSCRIBE, id="t")
+    assert (first, last["statusUpdate"]["status"]) == ({"task": working}, task()["status"])
+    assert [(each["artifactUpdate"]["artifact"], "append" in each["artifactUpdate"]) for each in made] == [
+        (artifact("a", "3"), True),
+        (artifact("b", "4"), True),
+        (artifact("a", "1", "2", "3"), False),
+    ]
+    assert odd.ask(messages.SUBSCRIBE, id="t") == "UNSUPPORTED_OPERATION"

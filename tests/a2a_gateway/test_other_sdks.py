@@ -111,3 +111,14 @@ def test_both_as_vendors_with_cards_that_they_signed(tmp_path, vendor, old_pytho
             _, made, ended = (json.loads(line[6:]) for line in answer.text.splitlines() if line.startswith("data: "))
             assert made["artifactUpdate"]["artifact"]["parts"] == [{"text": "did it"}]
             assert ended["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
+
+        # The old SDK tells a subscriber that a task is not found while it waits for input.
+        message, headers = message | {"parts": [{"text": "ask"}]}, credentials(gateway) | {"A2A-Version": "1.0"}
+        base = f"{gateway.url}/agents/old"
+        asked = http.post(f"{base}/message:send", json={"message": message}, headers=headers).json()["task"]
+        answer = http.post(f"{base}/tasks/{asked['id']}:subscribe", headers=headers)
+        assert json.loads(answer.text.splitlines()[0].removeprefix("data: ")) == {"task": asked}
+        assert "error" not in answer.text
+        reply = message | {"taskId": asked["id"], "parts": [{"text": "Oslo"}]}
+        done = http.post(f"{base}/message:send", json={"message": reply}, headers=headers).json()["task"]
+        assert done["artifacts"][0]["parts"] == [{"text": "did Oslo"}]

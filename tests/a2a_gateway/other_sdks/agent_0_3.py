@@ -18,11 +18,14 @@ from starlette.responses import JSONResponse
 
 class Executor(AgentExecutor):
     async def execute(self, context, event_queue):
-        await event_queue.enqueue_event(new_task(context.message))
+        if not context.current_task:
+            await event_queue.enqueue_event(new_task(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         await asyncio.sleep(0.02)
+        if context.get_user_input() == "ask":
+            return await task.requires_input(final=True)
         await task.add_artifact([Part(TextPart(text=f"did {context.get_user_input()}"))])
-        await task.complete()
+        return await task.complete()
 
     async def cancel(self, context, event_queue):
         pass
