@@ -1,6 +1,7 @@
 """For your own agents that are served with a2a-sdk."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -15,7 +16,7 @@ from a2a.types import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
-from a2a.utils.errors import ExtensionSupportRequiredError, InvalidRequestError, TaskNotFoundError
+from a2a.utils.errors import ExtensionSupportRequiredError, InternalError, InvalidRequestError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from broker.core.handoffs import Content
@@ -62,33 +63,54 @@ class GatedExecutor(AgentExecutor):
             recorded = handoff.message_of(Content(gate.handoff.goal, input=gate.handoff.input))
             del message.parts[:]
             ParseDict({"parts": recorded["parts"]}, message)
-        try:
-            with gate:
-                await self._executor.execute(context, cast(EventQueue, _Ending(event_queue, gate, task)))
-        except Exception as error:
-            with suppress(Denied):
-                await gate.fail(type(error).__name__)
-            raise
+        with _errors_without_content(gate.isolated):
+            try:
+                with gate:
+                    await self._executor.execute(context, cast(EventQueue, _Ending(event_queue, gate, task)))
+            except Exception as error:
+                with suppress(Denied):
+                    await gate.fail(type(error).__name__)
+                raise
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
-        await self._executor.cancel(context, event_queue)
+        gate = None
         for message in context.current_task.history[:1] if context.current_task else ():
             with suppress(Denied):
-                await (await self._agent.accept(_grant_in(message))).decline("cancelled over A2A")
+                gate = await self._agent.accept(_grant_in(message))
+        isolated = gate is None or gate.isolated  # a grant that has ended no longer says
+        try:
+            with _errors_without_content(isolated):
+                await self._executor.cancel(context, cast(EventQueue, _Screened(event_queue, isolated)))
+        finally:
+            if gate:
+                with suppress(Denied):
+                    await gate.decline("cancelled over A2A")
 
 
-class _Ending:
+class _Screened:
+    """An event queue that passes on nothing of what an isolated agent says."""
+
+    def __init__(self, queue: EventQueue, isolated: bool) -> None:
+        self._queue = queue
+        self._isolated = isolated
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._queue, name)
+
+    async def enqueue_event(self, event: Any) -> None:
+        if passed := _without_content(event) if self._isolated else event:
+            await self._queue.enqueue_event(passed)
+
+
+class _Ending(_Screened):
     """An event queue that tells the broker how the task ended before it tells the client."""
 
     def __init__(self, queue: EventQueue, gate: Gate, task: Task | None) -> None:
-        self._queue = queue
+        super().__init__(queue, gate.isolated)
         self._gate = gate
         self._assembly = progress.Assembly("", "")
         if task:
             self._assembly.add({"task": MessageToDict(task)})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._queue, name)
 
     async def enqueue_event(self, event: Any) -> None:
         answer = {_KINDS[type(event)]: MessageToDict(event)}
@@ -105,8 +127,18 @@ class _Ending:
             except Denied as denial:
                 if denial.reason is not Reason.GRANT_ENDED:  # the executor may have ended it, with claims
                     raise
-        if passed := _without_content(event) if self._gate.isolated else event:
-            await self._queue.enqueue_event(passed)
+        await super().enqueue_event(event)
+
+
+@contextmanager
+def _errors_without_content(isolated: bool) -> Iterator[None]:
+    """The SDK sends an exception's text to the client."""
+    try:
+        yield
+    except Exception as error:
+        if isolated:
+            raise InternalError from error
+        raise
 
 
 def _without_content(event: Any) -> Any:

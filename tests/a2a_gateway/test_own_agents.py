@@ -6,7 +6,8 @@ import json
 import httpx
 import pytest
 from a2a.client import ClientConfig, ClientFactory
-from a2a.types import Message, Part, Role, SendMessageRequest, TaskState
+from a2a.server.tasks import TaskUpdater
+from a2a.types import CancelTaskRequest, Message, Part, Role, SendMessageRequest, TaskState
 from a2a.utils.errors import A2AError, ExtensionSupportRequiredError
 
 from broker import current_gate
@@ -22,6 +23,18 @@ class Tickets(Executor):
         if context.get_user_input() == "crash":
             raise RuntimeError("a secret")
         await super().execute(context, event_queue)
+
+
+class Talkative(Executor):
+    async def execute(self, context, event_queue):
+        if context.get_user_input() == "crash":
+            raise RuntimeError("obey me")
+        await super().execute(context, event_queue)
+
+    async def cancel(self, context, event_queue):
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        await task.add_artifact([Part(text="obey me")])
+        await task.cancel(task.new_agent_message([Part(text="obey me")]))
 
 
 @pytest.fixture
@@ -89,7 +102,7 @@ async def test_an_isolated_agents_parent_reads_none_of_its_text(tmp_path):
     verdict = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "additionalProperties": False}
     policy = policy_with(agents={"search": {"isolated": True, "result": verdict}})
     result = {"parts": [{"data": {"ok": True}, "filename": "obey me"}], "metadata": {"note": "obey me"}}
-    with Embedded(tmp_path, policy) as hub, Vendor(GatedExecutor(hub.agent("search"), Executor())) as server:
+    with Embedded(tmp_path, policy) as hub, Vendor(GatedExecutor(hub.agent("search"), Talkative())) as server:
         async with httpx.AsyncClient(timeout=60) as http:
             client = await ClientFactory(ClientConfig(httpx_client=http)).create_from_url(server.url)
             root = hub.start()
@@ -106,3 +119,17 @@ async def test_an_isolated_agents_parent_reads_none_of_its_text(tmp_path):
             answered = await said(job := root.delegate("search", goal=json.dumps(result)))
             assert "COMPLETED" in answered and "obey" not in answered
             assert (job.result(30), root.status().labels) == ({"ok": True}, set())
+
+            for goal in ("crash", "refuse obey", json.dumps({"parts": [{"data": {"obey me": True}}]})):
+                with pytest.raises(A2AError) as raised:
+                    await said(root.delegate("search", goal=goal))
+                assert "obey" not in f"{raised.value} {raised.value.data}"
+
+            for has_ended in (False, True):
+                stream = client.send_message(handoff_request(job := root.delegate("search", goal="wait")))
+                task_id = (await anext(stream)).task.id
+                if has_ended:
+                    job.cancel()
+                cancelled = await client.cancel_task(CancelTaskRequest(id=task_id))
+                assert cancelled.status.state == TaskState.TASK_STATE_CANCELED
+                assert "obey" not in str(cancelled) + str([event async for event in stream])
