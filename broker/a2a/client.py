@@ -11,6 +11,7 @@ from broker.core.handoffs import Content
 from broker.gate.gates import GateView, current_gate
 from broker.gate.jobs import JobView
 from broker.protocol import extension, handoff
+from broker.text import bare_token
 
 Token = str | Callable[[], str]
 
@@ -63,4 +64,4 @@ def handoff_request(job: JobView, reply: str = "", *, task: Task | None = None) 
 
 
 def _value(token: Token) -> str:
-    return token() if callable(token) else token
+    return bare_token(token() if callable(token) else token)

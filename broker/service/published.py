@@ -57,7 +57,7 @@ class Publisher:
         if agent is None or agent.remote is None:
             raise Refusal(Reason.NOT_FOUND, hint="The card is at /agents/NAME/.well-known/agent-card.json.")
         description = "An agent behind a trust broker. Fetch this card with a credential to see its skills."
-        card = read_card({"name": name, "description": description, "capabilities": {"extendedAgentCard": True}})
+        card = read_card({"name": name, "description": description})
         return self._describe(name, card, agent.remote, frozenset())
 
     async def for_workload(self, workload: str, name: str) -> Json:
@@ -86,7 +86,7 @@ class Publisher:
     async def _extended_card(self, leave: Leave) -> Card:
         peer, route = leave.peer, self._relay.routes.to(leave.peer)
         if not route.card.extended_card:
-            raise Fault("UNSUPPORTED_OPERATION", "This agent has no extended card")
+            return route.card
         fresh_until, card_hash, card = self._extended.get(peer.name, (0, "", route.card))
         if time.monotonic() > fresh_until or card_hash != peer.card_hash:
             served = await route.peer.call(exchange_for(leave, messages.EXTENDED_CARD, {}, ()))
@@ -116,7 +116,7 @@ class Publisher:
                 "capabilities": {
                     "streaming": True,
                     "pushNotifications": False,
-                    "extendedAgentCard": card.extended_card,
+                    "extendedAgentCard": True,  # whatever the vendor has, ours says more than a stranger is told
                     "extensions": carried,
                 },
                 "securitySchemes": {"workload": {"httpAuthSecurityScheme": _BEARER}},
@@ -140,7 +140,7 @@ def _with_legacy_members(card: Json) -> Json:
         "protocolVersion": "0.3.0",
         "securitySchemes": {"workload": {"httpAuthSecurityScheme": _BEARER, "type": "http", **_BEARER}},
         "security": [{"workload": []}],
-        "supportsAuthenticatedExtendedCard": card["capabilities"]["extendedAgentCard"],
+        "supportsAuthenticatedExtendedCard": True,
     }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import copy
-from contextlib import suppress
+import time
 from datetime import datetime
 
 from broker.core import jsontext, remote_ids, remote_requests
@@ -19,6 +19,7 @@ from broker.service.relay import Relay, exchange_for
 MAX_LISTED = 1000  # the newest
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
 FETCHED_AT_ONCE = 8
+REFRESH_SECONDS = 3.0  # after which the states that the broker last saw will do
 MAX_PAGE_BYTES = messages.MAX_MESSAGE_BYTES
 _STATE_NAMES = {state: name for name, state in progress.STATES.items()}
 
@@ -58,14 +59,22 @@ async def page(relay: Relay, query: Query, owned: list[tuple[Leave, RemoteJob]],
     leaves = {row.task_id: leave for leave, row in owned}
     tasks = {row.task_id: _summary(row) for _, row in owned}
     history, artifacts = query.params.get("historyLength", 0), query.params.get("includeArtifacts", False)
+    refresh_until = time.monotonic() + REFRESH_SECONDS
 
     async def fetch(task_id: str, in_full: bool) -> int:
-        with suppress(Fault, Refusal):  # what we know of it still stands
-            exchange = exchange_for(leaves[task_id], messages.GET, {"id": task_id}, extensions)
-            task = handoff.for_client((await relay.call(leaves[task_id], exchange))["task"], history if in_full else 0)
-            if not (in_full and artifacts):
-                task.pop("artifacts", None)
-            tasks[task_id] = {"status": {}, **task}
+        exchange = exchange_for(leaves[task_id], messages.GET, {"id": task_id}, extensions)
+        if not in_full:
+            exchange.timeout_s = refresh_until - time.monotonic()
+        try:
+            if exchange.timeout_s > 0:
+                task = (await relay.call(leaves[task_id], exchange))["task"]
+                if not (in_full and artifacts):
+                    task.pop("artifacts", None)
+                tasks[task_id] = {"status": {}, **handoff.for_client(task, history if in_full else 0)}
+        except (Fault, Refusal) as error:
+            # What we know of it still stands. But a task that could not be read must not look like an empty one.
+            if in_full and error.reason not in ("TASK_NOT_FOUND", Reason.INVALID_RESULT):
+                raise
         return len(jsontext.encode(tasks[task_id]))
 
     async def fetch_all(task_ids: list[str], in_full: bool) -> None:

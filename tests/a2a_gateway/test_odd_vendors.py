@@ -10,6 +10,7 @@ import pytest
 from broker.core.reasons import Refusal
 from broker.protocol import messages
 from broker.protocol.faults import Fault, as_fault
+from broker.service import task_lists
 from broker.service.gateway import Call, Gateway
 from broker.service.standing import Caller
 from tests.support.fleet import Embedded
@@ -235,3 +236,22 @@ def test_a_subscriber_to_an_old_agent_misses_nothing(odd):
         (artifact("a", "1", "2", "3"), False),
     ]
     assert odd.ask(messages.SUBSCRIBE, id="t") == "UNSUPPORTED_OPERATION"
+
+
+def test_a_list_neither_waits_for_a_silent_vendor_nor_shows_its_tasks_as_empty(odd, monkeypatch):
+    odd.answers[messages.SEND] = {"task": task("WORKING")}
+    odd.ask(at_once=True)
+    odd.answers[messages.GET] = b'{"error": {"code": -32603}}'
+    assert odd.ask(messages.LIST, includeArtifacts=True) == "INTERNAL_ERROR"
+    monkeypatch.setattr(task_lists, "REFRESH_SECONDS", 0.05)
+    listed = threading.Event()
+    odd.answers[messages.GET] = lambda: task("COMPLETED" if listed.wait(5) else "FAILED")
+    assert odd.ask(messages.LIST)["tasks"] == [task("WORKING")]
+    listed.set()
+    odd.answers[messages.GET] = b'{"error": {"code": -32001}}'  # the vendor has thrown it away
+    assert [each["artifacts"] for each in odd.ask(messages.LIST, includeArtifacts=True)["tasks"]] == [[]]
+
+
+def test_the_extended_card_that_every_card_promises_is_served(odd):
+    assert odd.ask(messages.EXTENDED_CARD)["name"] == "Odd"
+    assert odd.requests == []

@@ -53,7 +53,9 @@ async def sdk_client(gateway, agent, binding, interceptor, streaming=False, cred
 
 
 def as_new_user(gateway):
-    return BrokerInterceptor(token=gateway.token, user_token=gateway.user(uuid.uuid4().hex, ["employee"]))
+    """With the tokens as they come from files."""
+    user_token = gateway.user(uuid.uuid4().hex, ["employee"])
+    return BrokerInterceptor(token=lambda: f"{gateway.token}\n", user_token=f"\ufeff{user_token}\r\n")
 
 
 def saying(text, **ids):
