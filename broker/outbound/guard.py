@@ -22,6 +22,10 @@ class OutboundError(Exception):
         self.sent = sent
 
 
+class Throttled(OutboundError):
+    """The peer wants to be asked less often."""
+
+
 class Blocked(OSError):
     """An OSError, so that a client goes on to a name's next address."""
 

@@ -10,7 +10,7 @@ from yarl import URL
 from broker.cards.reading import Endpoint
 from broker.core import strictjson
 from broker.outbound.connections import Response
-from broker.outbound.guard import OutboundError
+from broker.outbound.guard import OutboundError, Throttled
 from broker.outbound.http import GuardedClient, read_body, read_events
 from broker.outbound.peers import Exchange, checked_answer, invalid_answer
 from broker.protocol import legacy, messages
@@ -79,6 +79,8 @@ class HttpPeer:
     def _read(self, exchange: Exchange, status: int, raw: bytes) -> Json:
         raw = self._client.credentials.concealed(raw)
         if status != 200:
+            if status == 429 and exchange.method == messages.GET:
+                raise Throttled("HTTP 429")
             fault = None
             with suppress(ValueError, AttributeError):
                 fault = peer_fault(strictjson.parse(raw, MAX_MESSAGE_BYTES).get("error"))

@@ -15,14 +15,14 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.remote_reports import Failure
 from broker.core.remote_requests import Leave, Sending
 from broker.core.remote_state import ENDED
-from broker.outbound.guard import OutboundError
+from broker.outbound.guard import OutboundError, Throttled
 from broker.outbound.peers import Exchange, Peer
 from broker.protocol import extension, handoff, messages, progress
 from broker.protocol.faults import Fault
 from broker.protocol.schema import Json
 from broker.service.routes import Routes
 from broker.service.runtime import TICK_SECONDS, Service
-from broker.service.watches import Watches
+from broker.service.watches import COME_BACK, Watches
 
 QUICK_TIMEOUT_S = 30  # for anything but a message or a stream
 MAX_EVENTS = 100_000
@@ -106,9 +106,11 @@ class Relay:
                 exchange = exchange_for(leave, messages.GET, {"id": task["id"]}, extensions)
                 try:
                     task, failures = await watch.during(self.peer(leave).call(exchange)), 0
+                except Throttled:  # the caller sent one request, so it must not fail because we send many
+                    started -= 8 * LONGEST_POLL_S  # which makes every pause from now on the longest
                 except (OutboundError, Fault) as error:
                     if (failures := failures + 1) >= MAX_FAILED_POLLS:
-                        await self.fail(leave, error, None)
+                        await self.fail(leave, error, None, goes_on=True)
         answer = {"task": task}
         await self._note(leave, answer, answer, False)
         return self._shown(leave, task)
@@ -147,10 +149,16 @@ class Relay:
             if noted is None:
                 raise OutboundError("the stream ended before its first event")
         except (OutboundError, Fault) as error:
-            await self.fail(leave, error, None if noted else sending, streamed=True)
+            await self.fail(leave, error, None if noted else sending, streamed=True, goes_on=bool(noted))
 
     async def fail(
-        self, leave: Leave, error: OutboundError | Fault, sending: Sending | None, *, streamed: bool = False
+        self,
+        leave: Leave,
+        error: OutboundError | Fault,
+        sending: Sending | None,
+        *,
+        streamed: bool = False,
+        goes_on: bool = False,
     ) -> NoReturn:
         failure = Failure(str(error), receipt=sending.receipt if sending else "")
         if isinstance(error, Fault):
@@ -165,7 +173,7 @@ class Relay:
         if isinstance(error, Fault):
             raise error
         hint = "The agent may have acted on this." if sending and error.sent else "The agent could not be reached."
-        raise Refusal(Reason.PEER_FAILED, str(error), hint=hint)
+        raise Refusal(Reason.PEER_FAILED, str(error), hint=f"{hint} {COME_BACK}" if goes_on else hint)
 
     def on_job(self, leave: Leave, decision: Callable[[Chain], None]) -> Awaitable[None]:
         return self._service.decide(lambda ledger, authority: decision(Chain.load(ledger, authority, leave.job)))

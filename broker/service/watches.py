@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MAX_OPEN = 5000
 MAX_FOR_A_JOB = 32  # subscribing and repeating a message cost no budget, so one job could otherwise take them all
+COME_BACK = "The task goes on. Subscribe to it, or send the same message again with the same messageId."
 
 
 class Watch:
@@ -79,7 +80,7 @@ class Watches:
             return
         try:
             if self._service.draining:
-                raise Refusal(Reason.UNAVAILABLE, "the broker is stopping", hint="Subscribe to the task again.")
+                raise Refusal(Reason.UNAVAILABLE, "the broker is stopping", hint=COME_BACK)
             verdicts = await self._service.decide(
                 lambda ledger, authority: [_objection(ledger, authority, watch.leave) for watch in watched]
             )
@@ -95,8 +96,7 @@ def _objection(ledger: Ledger, authority: Authority, leave: Leave) -> Refusal | 
         caller = Chain.load(ledger, authority, leave.holder)
         endings.require_open(caller)
         if remote_requests.reachable(caller, leave.peer.name) != leave.peer:
-            hint = "Subscribe to the task again."
-            raise Refusal(Reason.UNAVAILABLE, "the agent has another card or other settings now", hint=hint)
+            raise Refusal(Reason.UNAVAILABLE, "the agent has another card or other settings now", hint=COME_BACK)
         job, row = caller.at(leave.job).grant, ledger.get(RemoteJob, leave.job)
         if job.ending and not (row and row.state in ENDED):  # if the peer ended it, its last events are on their way
             raise Refusal(job.ending, "the job has ended")

@@ -10,7 +10,7 @@ import pytest
 from broker.core.reasons import Refusal
 from broker.protocol import messages
 from broker.protocol.faults import Fault, as_fault
-from broker.service import task_lists
+from broker.service import relay, task_lists
 from broker.service.gateway import Call, Gateway
 from broker.service.standing import Caller
 from tests.support.fleet import Embedded
@@ -33,6 +33,8 @@ class Scripted(BaseHTTPRequestHandler):
         result = self.server.answers[request["method"]]
         if callable(result):
             result = result()
+        if isinstance(result, int):
+            return self.send_error(result)
         if isinstance(result, list):
             return self.answer(
                 b"".join(b"data: %s\n\n" % json.dumps({"result": each}).encode() for each in result),
@@ -79,6 +81,7 @@ def odd(tmp_path, monkeypatch, request):
                 async for event in gateway.events(call):
                     seen.append(event)
             except (Refusal, Fault) as error:
+                server.told = as_fault(error).message
                 return [*seen, as_fault(error).reason] if seen else as_fault(error).reason
             return seen
 
@@ -255,3 +258,13 @@ def test_a_list_neither_waits_for_a_silent_vendor_nor_shows_its_tasks_as_empty(o
 def test_the_extended_card_that_every_card_promises_is_served(odd):
     assert odd.ask(messages.EXTENDED_CARD)["name"] == "Odd"
     assert odd.requests == []
+
+
+def test_a_wait_outlasts_a_rate_limit_and_can_be_taken_up_after_an_outage(odd, monkeypatch):
+    monkeypatch.setattr(relay, "LONGEST_POLL_S", 0.001)
+    odd.answers |= {messages.SEND: {"task": task("WORKING")}, messages.GET: 503}
+    assert odd.ask() == "PEER_FAILED"
+    assert "the same messageId" in odd.told
+    odd.answers[messages.GET] = iter([task("WORKING"), *[429] * 2 * relay.MAX_FAILED_POLLS, task()]).__next__
+    assert odd.ask() == {"task": task()}
+    assert [request["method"] for request in odd.requests].count(messages.SEND) == 1
