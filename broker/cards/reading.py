@@ -129,7 +129,7 @@ def _type_fault(field: Field, member: Any, path: str) -> str | None:
 def _endpoints(card: Json, oddities: list[str]) -> list[Endpoint]:
     if card.get("supportedInterfaces"):
         listed = [
-            (each.get("url"), each.get("protocolBinding"), each.get("protocolVersion", "1.0"), each.get("tenant", ""))
+            (each.get("url"), each.get("protocolBinding"), each.get("protocolVersion") or "1.0", each.get("tenant", ""))
             for each in card["supportedInterfaces"]
         ]
     else:
@@ -146,8 +146,8 @@ def _endpoints(card: Json, oddities: list[str]) -> list[Endpoint]:
         ]
     endpoints = []
     for url, binding, version, tenant in listed:
-        if url and isinstance(url, str):
-            name = str(binding or "JSONRPC").upper()
+        if isinstance(url, str) and (url := url.strip()):
+            name = str(binding or "JSONRPC").strip().upper()
             if name not in BINDINGS:
                 oddities.append(f"{binding} is not an A2A binding")
             endpoints.append(Endpoint(url, name, _major_minor(version), tenant))

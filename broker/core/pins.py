@@ -86,7 +86,8 @@ def approvable(ledger: Ledger, kind: str, name: str, reviewed_hash: str) -> Pin:
     if not pin.seen_hash:
         raise Refusal(Reason.INVALID_CARD, f"the {kind} of {name} cannot be approved: {pin.fault}")
     if reviewed_hash.strip().lower() != pin.seen_hash:
-        raise Refusal(Reason.CARD_NOT_APPROVED, f"{name} does not serve a {kind} with that hash now; review it again")
+        advice = "give the whole hash" if len(reviewed_hash.strip()) < len(pin.seen_hash) else "review it again"
+        raise Refusal(Reason.CARD_NOT_APPROVED, f"{name} does not serve a {kind} with that hash now; {advice}")
     return pin
 
 

@@ -40,7 +40,7 @@ def user_without_token(authority: Authority, agent: str) -> User:
     if definition is None or not definition.entry:
         raise Refusal(Reason.NOT_ENTRY_AGENT, f"{agent} is not an entry agent")
     if definition.acts_as is None:
-        raise Refusal(Reason.INVALID_USER, "a user's token is required")
+        raise Refusal(Reason.INVALID_USER, "a user's token is required", hint="Send a user's token, or a grant.")
     return User(own_user_id(agent), tuple(sorted(definition.acts_as.roles)), definition.acts_as.tenant)
 
 

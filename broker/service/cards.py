@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -17,8 +18,10 @@ from broker.core.people import require_all_tenants, tenant_scope
 from broker.core.policy import Policy
 from broker.core.principals import Person
 from broker.core.reasons import Reason, Refusal
-from broker.core.remote import Remote
+from broker.core.remote import Egress, Remote
 from broker.core.remote_state import CardCheck
+from broker.loopback import is_loopback
+from broker.outbound.guard import Blocked, check_address, written_address
 from broker.service.runtime import Service
 from broker.v1 import registry_pb2 as pb
 from broker.v1.broker_pb2 import Empty
@@ -144,6 +147,8 @@ def _describe(view: pb.Card, pin: pins.Pin, remote: Remote, skills: frozenset[st
     with suppress(BadCard):  # the settings have changed, and the next fetch will say so
         endpoint = choose_endpoint(card, remote)
         view.endpoint, view.binding, view.version = endpoint.url, endpoint.binding, endpoint.version
+        if obstacle := _obstacle(endpoint.url, endpoint.binding, remote.egress):
+            view.oddities.append(f"every message will be refused, because of the endpoint: {obstacle}")
     required = {extension["uri"] for extension in card.extensions if extension.get("required")}
     mismatches = {
         "not signed, so ignored": pin.notes.get("unsigned", "").split(),
@@ -151,3 +156,18 @@ def _describe(view: pb.Card, pin: pins.Pin, remote: Remote, skills: frozenset[st
         "required extensions that are not in the policy's `extensions`": sorted(required - remote.extensions),
     }
     view.oddities.extend(card.oddities + listed_oddities(mismatches))
+
+
+def _obstacle(url: str, binding: str, egress: Egress) -> str:
+    """Why the broker will not connect there, as far as that shows without resolving a name."""
+    is_bare = binding == "GRPC" and "://" not in url
+    try:
+        parts = urlsplit(f"https://{url}" if is_bare else url)
+        host = parts.hostname or ""
+        if not host or (binding != "GRPC" and parts.scheme not in ("http", "https")):
+            return "it is not an HTTPS URL"
+        if address := written_address(host) or (is_loopback(host) and "127.0.0.1"):
+            check_address(address, egress, encrypted=parts.scheme != "http")
+    except (ValueError, Blocked) as error:
+        return str(error)
+    return "plain HTTP may go only to loopback" if parts.scheme == "http" and not egress.allow_loopback else ""

@@ -189,6 +189,28 @@ def test_the_operator_may_pin_an_endpoint_and_correct_a_binding(tmp_path, vendor
         assert works(hub)
 
 
+def test_the_review_says_when_an_endpoint_will_be_refused(tmp_path):
+    with Embedded(tmp_path) as hub:  # its card is a file, and reviewing one connects to nothing
+        for url, binding, obstacle in [
+            (" https://travel.example/rpc\n", "JSONRPC ", ""),
+            ("travel.example:443", "GRPC", ""),
+            ("http://travel.example", "JSONRPC", "plain HTTP"),
+            ("http://localhost:9999", "JSONRPC", "allow_loopback"),
+            ("[::1]:9999", "GRPC", "allow_loopback"),
+            ("https://10.1.2.3", "HTTP+JSON", "allow_networks"),
+            ("/rpc", "JSONRPC", "not an HTTPS URL"),
+            ("https://[", "JSONRPC", "Invalid"),
+        ]:
+            interface = {"url": url, "protocolBinding": binding, "protocolVersion": ""}
+            (hub.folder / "travel-card.json").write_text(json.dumps({"supportedInterfaces": [interface]}))
+            card = hub.operator.fetch_card("travel")
+            assert (card.endpoint, card.version) == (url.strip(), "1.0")
+            assert [obstacle in odd for odd in card.oddities if "refused" in odd] == [True] * bool(obstacle)
+        with refused("card_not_approved") as caught:
+            hub.operator.approve_card("travel", card.hash[:12])  # as `card list` shows it
+        assert "whole hash" in str(caught.value)
+
+
 def test_one_tenants_operator_cannot_decide_for_all(tmp_path, vendor):
     with (
         Embedded(tmp_path, policy_for(vendor, people={"operator": {"all_tenants": False}})) as hub,
