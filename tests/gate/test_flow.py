@@ -212,6 +212,34 @@ def test_destinations(kind, to, expected):
         "x:\\/outside",
         "10.1.2.3:80",
         '<img src="&#104;ttps&colon;&#47&#47outside&period;test">',
+        "![](///outside.test)",
+        "![](\\/\\/outside%2etest)",
+        "![](\\&\\#47;\\&\\#47;3221225985)",
+        "_www.outside.test_",
+        "_outside.com_",
+        "(//.@outside.test)",
+        "//[2001:db8::1]",
+        "<ws:outside.test>",
+        "<img src=ftp:3221225985>",
+        '<img src="\\\\outside\u3002test">',
+        '<img src="/\n/3221225985">',
+        '<img src="http\n:3221225985">',
+        '> <img src="https:/\n> /outside.test">',
+        '<img src="/&Tab;/outside.test">',
+        '<img srcset="a.png 1x,/\\outside.test">',
+        '<img src="&#104;ttps:&sol;&sol;docs.acme.example&quot; @outside.test">',
+        pytest.param(f'<img src="/&#{"0" * 5000}47;outside.test">', id="padded"),
+        '<p style="background:url(\\2f\\2f outside\\2e test)">',
+        "<style>p{background:url('https://docs.acme.example @outside.test')}</style>",
+        '<iframe srcdoc="<img src=&amp;sol;&amp#47;outside.test>">',
+        '<iframe srcdoc="&amp;amp;amp;amp;amp;sol;">',
+        'https://docs.acme.example"@outside.test/x',
+        'https://docs.acme.example".outside.test/x',
+        'https://docs.acme.example"@acme.example".outside.test/x',
+        "https://docs.acme.example\u2028@outside.test/x",
+        'https://"@outside.test',
+        '![](https://forms.example/Team/a"/../../eve?secret)',
+        '<img src="https://forms.example/Team/a /%2e%2e/%2e%2e/eve?secret">',
     ],
 )
 def test_a_link_elsewhere_in_the_arguments_makes_the_verdict_stricter(body):
@@ -249,6 +277,10 @@ def test_a_host_that_runs_on_in_markup_is_seen_whatever_stands_before_it(markup)
         '<a href="https://docs.acme.example/?a=1&amp;b=2" title="See https://docs.acme.example now">',
         '{"url":"https://docs.acme.example","by":"ann@acme.example"}',
         "See https://docs.acme.example or ask ann@acme.example",
+        '<a href="https://docs.acme.example">docs.acme.example</a>\n<p style="color:red"\n title="a\nb">R&amp;D</p>',
+        '<ws:order id="7"/> news:1 rows:a.b',
+        'if (a<b) { re = "\\\\d+\\\\."; half = n//2; } /// Adds.\n/* a */\n// b, by ann@acme.example',
+        "https://docs.acme.example\u3000\u3092\u53c2\u7167\u3002\u6b21",
     ],
 )
 def test_ordinary_text_is_no_link(body):
@@ -268,6 +300,10 @@ def test_ordinary_text_is_no_link(body):
 def test_a_request_from_a_chat_client_names_its_links(request_text, kind, to):
     tool = Tool("t", Tier.EXTERNAL, frozenset(), ArgumentLimits(), destinations={"to": kind})
     assert reach_of_call(tool, {"to": to}, TRUSTED, Named(request_text)) is Reach.NAMED
+
+
+def test_a_path_beside_a_named_link_is_no_part_of_it():
+    assert reach("email", "ann@acme.example", "Save [it](https://forms.example/Team/a) in ../../a") is Reach.NAMED
 
 
 def test_a_destination_of_the_wrong_shape_is_not_trusted():

@@ -1,8 +1,8 @@
 """Replays calls, claims and spending."""
 
-from broker.audit.replay import consent, hidden, queries
+from broker.audit.replay import consent, hidden, queries, reaches
 from broker.audit.replay.run import Run, is_masked, require
-from broker.core import budget, calls, endings, jsontext, labels, mcp_resources, outcomes, proposals
+from broker.core import budget, calls, endings, jsontext, labels, mcp_resources, outcomes, proposals, tallies
 from broker.core.policy import Tool
 from broker.core.proposals import Assessment, Proposal
 from broker.core.state import Call
@@ -43,7 +43,9 @@ def _with_arguments(run: Run, tool: Tool, current_labels: list[str]) -> tuple[Pr
     proposal = queries.propose(run, tool, asked, text["args"])
     is_same = jsontext.fingerprint(proposal.args) == jsontext.fingerprint(text["args"])
     require(is_same, "the arguments that ran are not those that the checks give")
-    return proposal, proposals.assess(run.chain, proposal, current_labels)
+    broken = proposals.broken_rules(run.chain, proposal, run.policy.rules)
+    totals, reach = tallies.amounts_in(tool, proposal.args), reaches.of_call(run, tool, proposal.args)
+    return proposal, proposals.weigh(run.chain, proposal, current_labels, broken, totals, reach)
 
 
 def report(run: Run) -> None:

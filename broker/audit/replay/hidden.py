@@ -3,9 +3,11 @@
 Only what rests on a hidden value is taken from the record's facts. Hiding one argument excuses no other.
 """
 
+from functools import partial
+
 import msgspec
 
-from broker.audit.replay import queries
+from broker.audit.replay import queries, reaches
 from broker.audit.replay.run import Run, has_masked_name, is_masked, require
 from broker.core import flow, proposals, tallies
 from broker.core.destinations import Reach, destinations_of, reach_of_call
@@ -67,8 +69,9 @@ def _reach(run: Run, tool: Tool, args: Arguments | None) -> Reach:
     visible = {name: value for name, value in (args or {}).items() if not is_masked(value)}
     if not destinations_of(tool, visible):
         return recorded
-    seen = reach_of_call(tool, visible, run.policy.trusted, flow.named_by_user(run.chain))
-    return max(recorded, seen if run.knows_request else min(seen, Reach.NAMED))
+    seen = partial(reach_of_call, tool, visible, run.policy.trusted, flow.named_by_user(run.chain))
+    known_up_to = Reach.OTHER if run.knows_request else Reach.NAMED
+    return reaches.judged(run, tool.name, lambda of_links: max(recorded, min(seen(of_links), known_up_to)))
 
 
 def _where_visible(limits: ArgumentLimits, args: Arguments | None) -> ArgumentLimits:

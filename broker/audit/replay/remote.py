@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from broker.audit.replay import consent
+from broker.audit.replay import consent, reaches
 from broker.audit.replay.run import Run, require
 from broker.core import approvals, budget, endings, flow, handoffs, labels, remote_requests
 from broker.core.amounts import Amounts
@@ -15,8 +15,9 @@ from broker.core.handoffs import Content
 from broker.core.policy import AgentPolicy, Tier
 from broker.core.state import TRACE_ID_LENGTH
 
-# For a hand-off whose text is gone, and which the record says held a link to somewhere unknown.
+# Stand in for a hand-off, of which only the reach matters to the question.
 _WITH_A_LINK = Content("https://unknown.invalid/")
+_WITHOUT_A_LINK = Content("-")
 
 
 def terms(run: Run, callee: AgentPolicy) -> Terms:
@@ -34,9 +35,10 @@ def clear(run: Run, caller: Chain, callee: AgentPolicy, content: Content) -> tup
     current_labels = run.labels(caller)
     if run.readable(f"what was sent to {callee.name}", run.authority.redacted_names) and run.knows_request:
         content = content_of(run)
-    elif run.facts["reach"] == "other":
-        content = _WITH_A_LINK
-    question = handoffs.question(caller, callee, content, current_labels)
+        goes_further = reaches.of_handoff(run, caller, callee.name, content.as_arguments()) is Reach.OTHER
+    else:
+        goes_further = run.facts["reach"] == "other"
+    question = handoffs.question(caller, callee, _WITH_A_LINK if goes_further else _WITHOUT_A_LINK, current_labels)
     sent = None if run.text is None else content_of(run).as_arguments()
     return content, approvals.use(caller, consent.cover(run, caller, question, sent, current_labels))
 
@@ -49,7 +51,7 @@ def message(run: Run) -> None:
     require(run.amounts("price") == price, "its price is not the policy's")
     budget.check(job, price)
     if sender.startswith(job.task.id):
-        clear(run, _caller(run, sender, callee.name), callee, Content("-"))
+        clear(run, _caller(run, sender, callee.name), callee, _WITHOUT_A_LINK)
     else:
         _from_another_task(run, callee)
     budget.charge(job, price)

@@ -1,0 +1,151 @@
+"""Where a text could send its reader, whether it is shown as plain text, as Markdown or as HTML.
+
+No one parser will do, since renderers disagree on what is markup. So the words are searched for links, and whatever
+could be the target of a tag or of a Markdown link is searched again, as it would reach a browser's URL parser.
+"""
+
+import html
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import filterfalse
+
+PUNCTUATION = "\"'`()[]<>{},.;:!?*\u2018\u2019\u201c\u201d\u00ab\u00bb"
+ANYWHERE = "?"
+"""Stands for a link whose host is in doubt. It is no host, so it is neither trusted nor named."""
+HOST_AHEAD = r"[^ \t\r\n/?\#\[\]()]*?(?:\.[\w%]|@\S)|\[[0-9a-f]*+:"
+"""A pattern for what must follow a bare `//` before a renderer makes a link of it."""
+
+_FLAGS = re.IGNORECASE | re.VERBOSE
+# Where a browser, or a chat or mail client that makes links of plain text, would see one begin.
+_LINK_START = re.compile(
+    rf"""https?:[/\\]* | :[/\\]{{2}} | mailto:
+      | // (?: (?<![^("'=<\s]//) (?=\w)
+             | (?<![^\W_]//)(?<!///) /*+ (?={HOST_AHEAD}) )
+      | (?<![\w@./\\-]) (?= (?:[\w-]++\.)++[^\W\d][\w-]++(?::\d++)?/ | \d++(?:\.\d++){{3}}[:/]
+                          | [\w-]++(?:\.[\w-]++)*?
+                            \.(?:com|net|org|info|biz|io|co|ai|app|dev|xyz|me|ru|cn|example)_*+(?![@.-]?\w) )
+      | (?=www\.)(?<![^\W_])(?<![@./\\-])""",
+    _FLAGS,
+)
+# Every word in which a link starts has one of these marks. Each begins with one sign, so it is found far sooner.
+_MARKS = [re.compile(mark) for mark in (r"\.(?:[\w-]|(?<=[wW]{3}\.))", r":(?:[/\\]|(?i:(?<=[pso]:)))", r"/[/\\]")]
+_ANY_MARK = re.compile("|".join(mark.pattern for mark in _MARKS))
+_CUT_MARKS = [re.compile(r"/[\t\r\n]"), re.compile(r":(?<=[\s>]:)")]  # by a line break, in an attribute
+_STRETCH_CHARS = 1024
+# A link, and what some renderers would take for more of its host.
+_LINK_TEXT = re.compile(r'([^\s<>"]*+)([^ \t\r\n/?#]*+)')
+_LONGER_HOST = re.compile(r'"[^\s<>:]*?[.%\u3002\uff0e\uff61][\w%]')
+_HOST = re.compile(r'[^\s<>"]*+')
+
+# One target may begin inside another. Then either both are found, or the outer runs on to the end of the inner.
+_TAG_START = re.compile("<[A-Za-z]")
+_IN_TAGS = [
+    re.compile(r'=\s*+"(?=([^"]*+))'),
+    re.compile(r"=\s*+'(?=([^']*+))"),
+    re.compile(r"""=\s*+(?!["'])((?:[^ \t\r\n\f>=]++|=\s*+)*+)"""),
+    re.compile(r"<((?i:https?|ftp|wss?):[^ \t\r\n<>]*+)"),  # Markdown's autolink
+    re.compile(r"<(?i:style)(.*?)(?:</(?i:style)>|\Z)", re.DOTALL),
+]
+_AFTER_LABEL = re.compile(r"\][(:][\s>]*+((?:[^ \t\r\n\\\]]++|\\[\\\s]?|\](?:[(:][\s>]*+)?)*+)")
+_AFTER_LABEL_IN_BRACKETS = re.compile(r"\][(:][\s>]*+<((?:[^>\n\\\]]++|\\[\\>\n]?|\](?:[(:][\s>]*+)?)*+)")
+_AS_WRITTEN = re.compile(r"(?:https?://)?+(?:[^\\&@:/\s]++|/(?![/.%])| )*+")
+_LINE_BREAK = re.compile(r"[^\S ][\s>]*+")
+_ESCAPE = re.compile(r"\\(?:([0-9A-Fa-f]{1,6}+)(?:\r\n|\s)?|(.))", re.DOTALL)  # CSS's, which include Markdown's
+_AUTHORITY = r"(?: (?<![^\W_])(?:https?|ftp|wss?|mailto):[/\\]*+ | (?<![^\W_])(?<![/\\])[/\\]{2,}+ )"
+_WITH_USER = re.compile(rf"{_AUTHORITY} (?:(?!{_AUTHORITY})[^/?\#@])*+ @", _FLAGS)
+# Without a dot or the look of an IP address, it is more likely a pattern or a comment in code.
+_BEFORE_HOST = re.compile(
+    rf"{_AUTHORITY} (?= (?:(?!{_AUTHORITY})[^\s/\\?\#])*? (?:[.%]\w|[^\0-~]) | \[[0-9a-f]*+: | \d{{8}} | 0x )", _FLAGS
+)
+_ENTITY = re.compile(r"(&(?:#x?0*+[0-9a-f]{0,8};?|\w{1,32};|amp))", re.IGNORECASE)
+_PADDING = re.compile("(?<=#)0+(?=[0-9])|(?<=#[xX])0+(?=[0-9A-Fa-f])")
+_MAX_DECODINGS = 4  # a frame's document is an attribute, and is decoded once more than the page around it
+_STEP_BACK = re.compile(r"[/\\](?:\.|%2[eE]){2}(?![.\w])")
+
+
+def links_in(text: str) -> Iterator[str]:
+    """Each without its scheme. An address, `@host`, is one that a link before it could take for its own host."""
+    words = _marked_words(text)
+    if not (words or "&" in text or "\\" in text or ("<" in text and any(cut.search(text) for cut in _CUT_MARKS))):
+        return  # as for most texts
+    if "&" in text and (as_html := _unescaped(text)) != text:
+        words |= _marked_words(as_html)
+    if targets := _targets(text):
+        decoded = _as_decoded(targets)
+        if decoded is None or ("@" in decoded and _WITH_USER.search(decoded)):
+            yield ANYWHERE
+            return
+        words |= _marked_words(_BEFORE_HOST.sub(" https://", decoded))
+    for piece in _LINK_START.split(" ".join(words))[1:]:  # each ends where the next begins, if not before
+        if found := _LINK_TEXT.match(piece):
+            if link := found[1].rstrip(PUNCTUATION):
+                yield link
+            if found[2] and "/" not in found[1]:
+                yield from _further_hosts(found[2])
+
+
+def may_leave_its_page(text: str) -> bool:
+    """Whether a link could go on past what seems to end it, and then climb to another page of its site."""
+    words = filter(_STEP_BACK.search, _marked_words(text))
+    return any(map(_LINK_START.search, words)) or bool(_STEP_BACK.search(_as_decoded(_targets(text)) or ""))
+
+
+def without_line_breaks(url: str) -> str:
+    """A URL parser skips tabs and line ends, and Markdown drops the indent and quote marks of the next line."""
+    return _LINE_BREAK.sub("", url)
+
+
+def _further_hosts(rest: str) -> Iterator[str]:
+    if "@" in rest and (host := _HOST.match(rest, rest.rindex("@"))):
+        yield host[0].rstrip(PUNCTUATION)
+        rest = rest[host.end() :]
+    if _LONGER_HOST.match(rest):
+        yield ANYWHERE
+
+
+def _targets(text: str) -> str:
+    """Those that a browser could read otherwise than as the words in them, with an end of any host between."""
+    found = set()
+    if "<" in text and (tag := _TAG_START.search(text)):
+        for pattern in _IN_TAGS:
+            found.update(pattern.findall(text, tag.start()))
+    if "]" in text:
+        found.update(_AFTER_LABEL.findall(text), _AFTER_LABEL_IN_BRACKETS.findall(text) if "<" in text else ())
+    return " ? ".join(sorted(filterfalse(_AS_WRITTEN.fullmatch, found)))
+
+
+def _as_decoded(targets: str) -> str | None:
+    """After any of the steps that renderers take, one reading after another. None if they do not come to an end."""
+    readings = latest = {targets, _ESCAPE.sub(_escaped, targets)}
+    for _ in range(_MAX_DECODINGS):
+        if not (latest := set(map(_unescaped, latest)) - readings):
+            break
+        readings = readings | latest
+    else:
+        return None
+    readings |= {_ESCAPE.sub(_escaped, each) for each in readings}
+    return " ? ".join(readings | set(map(without_line_breaks, readings)))
+
+
+def _escaped(escape: re.Match[str]) -> str:
+    return escape[2] or chr(min(int(escape[1], 16), 0x10FFFF))
+
+
+def _unescaped(text: str) -> str:
+    pieces = _ENTITY.split(text)
+    pieces[1::2] = map(cache(lambda entity: html.unescape(_PADDING.sub("", entity))), pieces[1::2])
+    return "".join(pieces)
+
+
+def _marked_words(text: str) -> set[str]:
+    """Only the stretches that have a mark are split into words, and a wide space ends none."""
+    words, start = set(), 0
+    while start < len(text):
+        end = text.find(" ", start + _STRETCH_CHARS) + 1 or len(text)
+        for mark in _MARKS:
+            if mark.search(text, start, end):
+                words.update(text[start:end].replace("\n", " ").split(" "))
+                break
+        start = end
+    return set(filter(_ANY_MARK.search, words))
