@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from broker.core.addresses import host_matches, url_host
+from broker.core.links import HOST_AHEAD, without_line_breaks
 from broker.gate.sanitize.edits import Edit, Span
 
 LINK_REMOVED = "[link removed]"
@@ -15,9 +16,9 @@ IMAGE_REMOVED = "[image removed]"
 # A path on the page's own host, under any decoding: nothing that could become a scheme or a second slash.
 _RELATIVE = re.compile(r'/(?![\x00-\x20/\\&])|[^\x00-\x20:/\\&<>?#\]]{1,256}+(?:[/?#\]]|[ \n\r]|\Z)|[?#)0-9"*{]|\Z')
 _BARE = re.compile(
-    r"(?:https?|ftps?|wss?)(?P<colon>:)(?=[/\\]++[^\s/\\]|[\w-]{1,63}+\.\w)"
-    r"|(?<![^\W_])(?<![@/.-])www\.(?=\w)"
-    r"|(?<![\w:/])//(?=[\w-]{1,63}+[.@]\w)"
+    r"(?:https?|ftps?|wss?)(?P<colon>:)(?=[/\\]++[^ \t\r\n/\\]|[\w-]{1,63}+\.\w)"
+    r"|(?<![^\W_])(?<![@/.-])www\.(?![^\w \t\r\n]{0,16}+(?:[ \t\r\n]|\Z))"
+    rf"|(?<![^\W_])(?<![:/])//(?={HOST_AHEAD})"
     r"|(?:mailto|xmpp):(?=[^\s?]{0,512}+\?)",
     re.IGNORECASE,
 )
@@ -30,7 +31,7 @@ _HOST_ENDS = re.compile(
 # A renderer reads on to a plain space. Before an @, in any spelling, the allowed name would be a user's name.
 _NO_USER = re.compile(r"(?:[^ \t\r\n/?#@&]|&(?!#|commat)){0,1000}+(?:[ \t\r\n/?#]|\Z)")
 _BEFORE_TARGET = re.compile(r"""(?:[(=<"']|\]:)\s*+\Z""")
-_LOG_LINE = re.compile(r"\]: ++(?:\w++:\s|[A-Z]:\\\w)")  # [ERROR]: KeyError: 7, or a Windows path
+_LOG_LINE = re.compile(r"\]: ++(?:\w++:[ \t\r\n]|[A-Z]:\\\w)")  # [ERROR]: KeyError: 7, or a Windows path
 _REST = re.compile(r"""(?:[^\s<>"`()\[\]]|\([^\s<>"`()]{0,256}+\)|\[[^\s<>"`\[\]]{0,256}+\])*+""")
 _ESCAPED_WORD = re.compile(r"(?<![^\s<>`])(?=[^\s<>`]*?(?:&#?\w{1,32};|\\[:/.]))[^\s<>`]++")
 _ENTITY_START = re.compile(r"&(?=#?\w)")
@@ -46,7 +47,7 @@ class Hosts:
         """For a URL as a parser has decoded it."""
         if host := url_host(url):
             return host_matches(host, self._allowed)
-        return _RELATIVE.match(url) is not None
+        return _RELATIVE.match(without_line_breaks(url)) is not None
 
     def bare_url_edits(self, text: str, code: Sequence[Span] = ()) -> list[Edit]:
         """Remove URLs that renderers turn into links. In code they stay readable, as https[:]//host."""
