@@ -12,7 +12,7 @@ from broker.protocol.schema import ENUMS, MESSAGES, Field, Json
 
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024  # a request, an answer, or one event
 MAX_ID_CHARS = 1024
-MAX_ITEMS = 10_000  # in any one list
+MAX_ITEMS = 100_000  # in any one list. An artifact that was streamed may have a part for each token
 
 SEND, STREAM, GET, LIST = "SendMessage", "SendStreamingMessage", "GetTask", "ListTasks"
 CANCEL, SUBSCRIBE, EXTENDED_CARD = "CancelTask", "SubscribeToTask", "GetExtendedAgentCard"
@@ -183,7 +183,7 @@ def _integer(value: Any) -> int:
 
 def _base64(value: Any) -> str:
     if type(value) is str and value.isascii():
-        digits = value.rstrip("=")
+        digits = value.replace("\n", "").replace("\r", "").rstrip("=")  # many encoders wrap their lines
         if len(digits) % 4 != 1 and not digits.encode().translate(None, _BASE64_BYTES):
             return digits.replace("-", "+").replace("_", "/") + "=" * (-len(digits) % 4)
     raise Malformed("expected base64")

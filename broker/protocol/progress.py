@@ -125,6 +125,9 @@ class Assembly:
     def state(self) -> State:
         return state_of(self._task)
 
+    def holds(self, artifact: Json) -> bool:
+        return self._artifacts.get(artifact.get("artifactId", ""), ({}, 0))[0] == artifact
+
     def add(self, event: Json) -> None:
         [(kind, body)] = event.items()
         task_id = body.get("id" if kind == "task" else "taskId", "")

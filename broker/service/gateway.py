@@ -80,9 +80,10 @@ class Gateway:
         leave, configuration = sending.leave, call.params.get("configuration", {})
         answer = await self._first_answer(call, sending, request)
         if task := answer.get("task"):
+            history = configuration.get("historyLength")
             if not configuration.get("returnImmediately"):
-                task = await self._relay.settled(leave, task, _allowed(call, leave))
-            return {"task": handoff.for_client(task, configuration.get("historyLength"))}
+                task = await self._relay.settled(leave, task, _allowed(call, leave), history)
+            return {"task": handoff.for_client(task, history)}
         return answer
 
     async def _events(self, call: Call) -> AsyncGenerator[Json, None]:
@@ -134,9 +135,9 @@ class Gateway:
                             shown.add(event)
                             yield event
             task = await self._ask(call, leave, messages.GET)  # with whatever was made before that stream began
-        task, artifacts = await self._relay.settled(leave, task, extensions), shown.task["artifacts"]
+        task = await self._relay.settled(leave, task, extensions, 0)
         for update in progress.artifact_updates(task):
-            if update["artifactUpdate"]["artifact"] not in artifacts:
+            if not shown.holds(update["artifactUpdate"]["artifact"]):
                 yield update
         yield {"statusUpdate": {**progress.ids_of(task), "status": task.get("status", {})}}
 
@@ -191,8 +192,8 @@ class Gateway:
     async def _ask(self, call: Call, leave: Leave, method: str) -> Json:
         """Nothing that the client wrote goes with it: a cancellation's metadata would be unchecked egress."""
         params: Json = {"id": leave.task_id}
-        if "historyLength" in call.params:
-            params["historyLength"] = call.params["historyLength"]
+        if (history := call.params.get("configuration", call.params).get("historyLength")) is not None:
+            params["historyLength"] = history
         exchange = exchange_for(leave, method, params, _allowed(call, leave))
         task: Json = (await self._relay.call(leave, exchange))["task"]
         _note_extensions(call, exchange)

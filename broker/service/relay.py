@@ -28,6 +28,7 @@ QUICK_TIMEOUT_S = 30  # for anything but a message or a stream
 MAX_EVENTS = 100_000
 MAX_FAILED_POLLS = 5
 SHORTEST_POLL_S, LONGEST_POLL_S = 0.005, 1.0
+NO_HISTORY = {"historyLength": 0}  # where nobody reads it: it grows with each turn, until no answer fits the limit
 
 log = logging.getLogger("broker.relay")
 
@@ -94,16 +95,17 @@ class Relay:
         await self._note(leave, answer, whole, sending is not None)
         return {"task": self._shown(leave, answer["task"])} if "task" in answer else answer
 
-    async def settled(self, leave: Leave, task: Json, extensions: tuple[str, ...]) -> Json:
+    async def settled(self, leave: Leave, task: Json, extensions: tuple[str, ...], history: int | None) -> Json:
         """The task, once it has ended or wants something. Asking costs at most an eighth more time than it took."""
         if progress.state_of(task) != "working":
             return task
         started, failures = time.monotonic(), 0
+        asked = {"id": task["id"]} if history is None else {"id": task["id"], "historyLength": history}
         with self.watches.over(leave) as watch:
             while progress.state_of(task) == "working":
                 pause_s = max((time.monotonic() - started) / 8, SHORTEST_POLL_S * 4**failures)
                 await watch.during(asyncio.sleep(min(pause_s, LONGEST_POLL_S)))
-                exchange = exchange_for(leave, messages.GET, {"id": task["id"]}, extensions)
+                exchange = exchange_for(leave, messages.GET, asked, extensions)
                 try:
                     task, failures = await watch.during(self.peer(leave).call(exchange)), 0
                 except Throttled:  # the caller sent one request, so it must not fail because we send many
@@ -192,7 +194,7 @@ class Relay:
         if assembly.state == "completed" and leave.task_id and not assembly.has_snapshot:
             # Earlier turns may have made artifacts that this stream did not show.
             with suppress(OutboundError, Fault):
-                asked = exchange_for(leave, messages.GET, {"id": leave.task_id}, exchange.extensions)
+                asked = exchange_for(leave, messages.GET, {"id": leave.task_id, **NO_HISTORY}, exchange.extensions)
                 if progress.state_of(task := await self.peer(leave).call(asked)) == "completed":
                     return task
         return assembly.task

@@ -15,7 +15,7 @@ from broker.outbound.peers import Exchange
 from broker.protocol import handoff, messages, progress
 from broker.protocol.faults import Fault
 from broker.service import registry
-from broker.service.relay import Relay, exchange_for
+from broker.service.relay import NO_HISTORY, Relay, exchange_for
 from broker.service.runtime import Service
 
 FINISH_SECONDS = 3
@@ -35,11 +35,11 @@ class RemoteWork:
     def run_errands(self, errands: list[tuple[Leave, bool]], cards: list[tuple[str, Remote]]) -> None:
         attended = self.relay.busy | self.relay.watches.by_job.keys()
         for leave, cancels in errands:
-            asked = {"id": leave.task_id}, tuple(leave.peer.remote.extensions)
+            asked, extensions = {"id": leave.task_id}, tuple(leave.peer.remote.extensions)
             if cancels:
-                self._start(self._cancel(leave, exchange_for(leave, messages.CANCEL, *asked)))
+                self._start(self._cancel(leave, exchange_for(leave, messages.CANCEL, asked, extensions)))
             elif leave.job not in attended:
-                self._start(self.relay.call(leave, exchange_for(leave, messages.GET, *asked)))
+                self._start(self.relay.call(leave, exchange_for(leave, messages.GET, asked | NO_HISTORY, extensions)))
         for name, remote in cards:
             self._start(registry.refresh(self._service, name, remote))
 
@@ -67,9 +67,10 @@ class RemoteWork:
         relay, leave, message = self.relay, sending.leave, handoff.message_of(content)
         if not sending.receipt:
             message = handoff.with_terms(message, {"constraints": content.constraints})
-        exchange = relay.message(sending, messages.SEND, {"message": message}, tuple(leave.peer.remote.extensions))
+        request = {"message": message, "configuration": NO_HISTORY}
+        exchange = relay.message(sending, messages.SEND, request, tuple(leave.peer.remote.extensions))
         if task := (await relay.call(leave, exchange, sending)).get("task"):
-            await relay.settled(leave, task, exchange.extensions)
+            await relay.settled(leave, task, exchange.extensions, 0)
 
     async def _cancel(self, leave: Leave, exchange: Exchange) -> None:
         outcome: str

@@ -62,7 +62,8 @@ async def page(relay: Relay, query: Query, owned: list[tuple[Leave, RemoteJob]],
     refresh_until = time.monotonic() + REFRESH_SECONDS
 
     async def fetch(task_id: str, in_full: bool) -> int:
-        exchange = exchange_for(leaves[task_id], messages.GET, {"id": task_id}, extensions)
+        length = history if in_full else 0
+        exchange = exchange_for(leaves[task_id], messages.GET, {"id": task_id, "historyLength": length}, extensions)
         if not in_full:
             exchange.timeout_s = refresh_until - time.monotonic()
         try:
@@ -70,7 +71,7 @@ async def page(relay: Relay, query: Query, owned: list[tuple[Leave, RemoteJob]],
                 task = (await relay.call(leaves[task_id], exchange))["task"]
                 if not (in_full and artifacts):
                     task.pop("artifacts", None)
-                tasks[task_id] = {"status": {}, **handoff.for_client(task, history if in_full else 0)}
+                tasks[task_id] = {"status": {}, **handoff.for_client(task, length)}
         except (Fault, Refusal) as error:
             # What we know of it still stands. But a task that could not be read must not look like an empty one.
             if in_full and error.reason not in ("TASK_NOT_FOUND", Reason.INVALID_RESULT):

@@ -227,3 +227,12 @@ def test_a_remote_task_survives_a_crash_of_the_broker(tmp_path, vendor):
         fleet.serve()
         assert job.result(60) == "did wait"
     assert len(vendor.executor.messages) == 1
+
+
+def test_a_job_outlives_a_history_that_is_too_large_for_one_answer(hub_for):
+    document = {"text": "x" * 2_200_000}
+    job = hub_for().start(roles=["employee"]).delegate("travel", goal="ask", input=document)
+    with refused("input_required"):
+        job.result(30)
+    job.reply("Oslo", input=document)
+    assert job.result(30) == "did Oslo"

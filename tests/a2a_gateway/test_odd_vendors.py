@@ -268,3 +268,9 @@ def test_a_wait_outlasts_a_rate_limit_and_can_be_taken_up_after_an_outage(odd, m
     odd.answers[messages.GET] = iter([task("WORKING"), *[429] * 2 * relay.MAX_FAILED_POLLS, task()]).__next__
     assert odd.ask() == {"task": task()}
     assert [request["method"] for request in odd.requests].count(messages.SEND) == 1
+
+
+def test_an_artifact_may_have_a_part_for_each_token_and_wrapped_base64(odd):
+    parts = [{"text": "a"}] * 12_000
+    odd.answers[messages.SEND] = {"task": task(artifacts=[{"parts": [*parts, {"raw": "aGVs\r\nbG8=\n"}]}])}
+    assert odd.ask()["task"]["artifacts"] == [{"parts": [*parts, {"raw": "aGVsbG8="}]}]

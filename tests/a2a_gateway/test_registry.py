@@ -3,9 +3,11 @@ import threading
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
+from typer.testing import CliRunner
 
 from broker.cards import reading
 from broker.cards.signing import CardSigner
+from broker.cli.card import app as commands
 from broker.identity import pem
 from broker.v1.broker_pb2 import Empty
 from tests.support.fleet import Embedded, cli, refused
@@ -221,8 +223,8 @@ def test_one_tenants_operator_cannot_decide_for_all(tmp_path, vendor):
 
 def test_the_commands(hub, vendor, card, tmp_path):
     def run(*arguments, status=0):
-        done = cli("card", *arguments)
-        assert done.returncode == status, done.stderr
+        done = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == status, done.stderr
         return done.stdout
 
     key, unsigned, folder = tmp_path / "key.pem", tmp_path / "card.json", ("--dir", hub.folder)
@@ -239,5 +241,5 @@ def test_the_commands(hub, vendor, card, tmp_path):
     shown = run("diff", "travel", *folder, status=1)
     assert '- /description: "Finds flights."' in shown
     assert shown.endswith(f"--hash {report['hash']}\n")
-    run("approve", "travel", "--hash", report["hash"], *folder)
+    assert cli("card", "approve", "travel", "--hash", report["hash"], *folder).returncode == 0
     assert [each["status"] for each in json.loads(run("list", *folder, "--json"))["cards"]] == ["approved"]
