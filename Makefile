@@ -28,7 +28,7 @@ check-stubs: .venv/protoc/installed
 	diff -r -x __init__.py -x __pycache__ .venv/stubs/broker/v1 broker/v1
 
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+	uv pip compile --quiet --universal --python-version 3.15 --all-extras --upgrade --no-header --no-annotate \
 		pyproject.toml --output-file requirements.lock
 
 $(BIN)/python:

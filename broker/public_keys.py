@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from jwt import PyJWK, PyJWTError
+from jwt import Key, PyJWK, PyJWS, PyJWTError
 
 MIN_RSA_BITS = 2048
 
@@ -16,6 +16,10 @@ _ALGORITHMS = {
     ("OKP", "Ed448"): ("EdDSA",),
 }
 _EDDSA_CURVES = ("Ed25519", "Ed448")  # since RFC 9864, also the names of EdDSA on each
+
+_JWS = PyJWS()  # our own, since a program that embeds the broker has its own uses for PyJWT's
+for _curve in _EDDSA_CURVES:
+    _JWS.register_algorithm(_curve, _JWS.get_algorithm_by_name("EdDSA"))
 
 
 class Usable(NamedTuple):
@@ -56,6 +60,15 @@ def is_allowed(algorithm: Any, algorithms: Collection[str]) -> bool:
     return isinstance(algorithm, str) and ("EdDSA" if algorithm in _EDDSA_CURVES else algorithm) in algorithms
 
 
+def is_signed_by(token: str, key: PyJWK | Key) -> bool:
+    """With the one algorithm that the key is bound to."""
+    try:
+        _JWS.decode(token, key, [key.algorithm_name])
+    except PyJWTError:
+        return False
+    return True
+
+
 def _read_key(jwk: Any, algorithms: Collection[str]) -> list[PyJWK]:
     if not isinstance(jwk, dict):
         raise ValueError("is not a JSON object")
@@ -78,5 +91,5 @@ def _read_key(jwk: Any, algorithms: Collection[str]) -> list[PyJWK]:
         raise ValueError(f"has {keys[0].key.key_size} bits, and RSA needs {MIN_RSA_BITS}")
     if jwk["kty"] == "OKP":
         keys.append(PyJWK(jwk, "EdDSA"))
-        keys[-1].algorithm_name = jwk["crv"]  # which PyJWT does not know as an algorithm
+        keys[-1].algorithm_name = jwk["crv"]  # PyJWK takes only the names that PyJWT knows
     return keys

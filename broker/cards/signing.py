@@ -6,7 +6,7 @@ from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from jwt import PyJWK, PyJWS, PyJWTError, get_algorithm_by_name
+from jwt import Key, PyJWK, PyJWS, PyJWTError, get_algorithm_by_name
 from jwt.utils import base64url_encode
 
 from broker.cards.forms import payloads
@@ -30,7 +30,7 @@ class CardSigner:
             try:
                 scheme = get_algorithm_by_name(name)
                 public: Json = scheme.to_jwk(scheme.prepare_key(key.public_key()), as_dict=True)
-            except (PyJWTError, TypeError):
+            except PyJWTError, TypeError:
                 continue
             public.pop("key_ops", None)
             if fitting({**public, "alg": algorithm}, [name]):
@@ -50,12 +50,13 @@ class CardSigner:
             return cls.of(key, kid=kid, algorithm=algorithm)
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
-        except (ValueError, TypeError, AttributeError, PyJWTError, UnsupportedAlgorithm):
+        except ValueError, TypeError, AttributeError, PyJWTError, UnsupportedAlgorithm:
             raise InputError(f"{source}: expected an unencrypted private key, as PEM in UTF-8 or as a JWK") from None
 
     def signature(self, payload: bytes) -> Json:
         header = {"kid": self.public_jwk["kid"], "typ": "JOSE"}
-        protected, _, value = PyJWS().encode(payload, self.key, self.public_jwk["alg"], header).split(".")
+        key = Key.load(self.key, self.public_jwk["alg"])
+        protected, _, value = PyJWS().encode(payload, key, headers=header).split(".")
         return {"protected": protected, "signature": value}
 
     def sign(self, card: Json, *more_forms: str) -> Json:

@@ -46,7 +46,7 @@ def sign_in_link(
     kid, key = workspace.keyring("issuer").current
     claims = {"sub": person.id, "roles": sorted(set(person.roles)), "tenant": person.tenant}
     terms = {"aud": _AUDIENCE, "jti": secrets.token_urlsafe(12), "exp": int(time.time()) + seconds}
-    token = jwt.encode(claims | terms, key, "EdDSA", {"kid": kid, "typ": None})
+    token = jwt.encode(claims | terms, jwt.Key.load(key, "EdDSA"), headers={"kid": kid, "typ": None})
     return f"{console_url(workspace, addresses)}/link?token={token}"
 
 
@@ -58,10 +58,10 @@ def read_link(workspace: Workspace, token: str) -> Voucher:
         key = workspace.keyring("issuer").public(kid)
         if key is None:
             raise Refusal(Reason.UNAUTHENTICATED, "this link is not from this broker")
-        claims = jwt.decode(token, key, ["EdDSA"], audience=_AUDIENCE)
+        claims = jwt.decode(token, jwt.Key.load(key, "EdDSA"), audience=_AUDIENCE)
     except jwt.ExpiredSignatureError:
         raise Refusal(Reason.UNAUTHENTICATED, "this link has expired") from None
-    except (jwt.PyJWTError, ValueError, RecursionError):
+    except jwt.PyJWTError, ValueError, RecursionError:
         raise Refusal(Reason.UNAUTHENTICATED, "this is not a whole sign-in link: copy all of it") from None
     person = Person(claims["sub"], tuple(claims["roles"]), claims["tenant"])
     return Voucher(person, LOCAL_ISSUER, claims["jti"], claims["exp"] * 1000, kid)

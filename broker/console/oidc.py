@@ -41,7 +41,7 @@ class Provider:
         self._service, self._settings = service, settings
         people = service.workspace.config.issuers.people
         self._issuer = next(issuer for issuer in people if issuer.issuer == settings.issuer)
-        self._key = service.workspace.secret("console-oidc")
+        self._key = jwt.Key.from_secret(service.workspace.secret("console-oidc"), "HS256")
         self._known: _Endpoints | None = None
         self._known_at = -math.inf
         self._discovering = asyncio.Lock()
@@ -61,15 +61,15 @@ class Provider:
         }
         url = URL((await self._endpoints()).authorization).include_query_params(**query)
         terms = {"redirect_uri": redirect_uri, "destination": destination, "exp": int(time.time()) + FLOW_SECONDS}
-        return str(url), jwt.encode(flow | terms, self._key, "HS256")
+        return str(url), jwt.encode(flow | terms, self._key)
 
     async def finish(self, cookie: str, answer: Mapping[str, str]) -> tuple[Voucher, str]:
         """Who signed in, and the page that they were after."""
         issuer, client_id = self._settings.issuer, self._settings.client_id
         # 1. The answer belongs to a flow that this browser began.
         try:
-            flow = jwt.decode(cookie, self._key, ["HS256"])
-        except (jwt.PyJWTError, ValueError, RecursionError):
+            flow = jwt.decode(cookie, self._key)
+        except jwt.PyJWTError, ValueError, RecursionError:
             raise _refused("this sign-in took too long, or began in another browser") from None
         if not hmac.compare_digest(answer.get("state", "").encode(), flow["state"].encode()):
             raise _refused("this is not the sign-in that this browser began last")

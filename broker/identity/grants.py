@@ -6,6 +6,7 @@ from typing import Any
 
 import jwt
 import msgspec
+from jwt.types import Options
 
 from broker.core.reasons import Reason, Refusal
 from broker.identity.keyring import Keyring
@@ -77,8 +78,9 @@ class GrantTokens:
             if key is None or header.get("typ") != TOKEN_TYPE:
                 raise Refusal(Reason.INVALID_GRANT, "the grant was not issued by this broker")
             # The holder is compared with the ledger, and the expiry with the store's clock.
-            claims = jwt.decode(token, key, ["EdDSA"], {"verify_aud": False, "verify_exp": False, "verify_iat": False})
-        except (jwt.PyJWTError, ValueError, RecursionError):
+            unchecked: Options = {"verify_aud": False, "verify_exp": False, "verify_iat": False}
+            claims = jwt.decode(token, jwt.Key.load(key, "EdDSA"), options=unchecked)
+        except jwt.PyJWTError, ValueError, RecursionError:
             raise Refusal(Reason.INVALID_GRANT, "the grant is malformed, or its signature is wrong") from None
         return self._remember(token, (claims["jti"], claims["tenant"], claims["exp"], header["kid"]))
 

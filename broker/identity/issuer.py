@@ -40,4 +40,6 @@ class LocalIssuer:
         kid, key = self._keyring.current
         now = int(time.time())
         claims |= {"iss": LOCAL_ISSUER, "aud": LOCAL_AUDIENCES[kind], "jti": secrets.token_urlsafe(12)}
-        return jwt.encode({**claims, "iat": now, "exp": now + ttl_seconds}, key, "EdDSA", {"kid": kid})
+        return jwt.encode(
+            {**claims, "iat": now, "exp": now + ttl_seconds}, jwt.Key.load(key, "EdDSA"), headers={"kid": kid}
+        )

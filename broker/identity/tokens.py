@@ -2,19 +2,30 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jwt
+from jwt.types import Options
 from jwt.utils import base64url_decode
 
 from broker.config.issuers import LOCAL_AUDIENCES, HumanIssuer, Issuer, Kind, WorkloadIssuer
 from broker.identity.issuer import LOCAL_ISSUER
 from broker.identity.jwks import KeySet
-from broker.public_keys import is_allowed
+from broker.public_keys import is_allowed, is_signed_by
 from broker.workspace import Workspace
 
 MAX_TOKEN_BYTES = 32 * 1024
 CLOCK_SKEW_SECONDS = 60  # for a token from an issuer whose clock is ahead; expiry gets no allowance
+
+_CLAIMS_ONLY: Options = {
+    "verify_signature": False,  # which turns off each check that is not named here
+    "verify_exp": True,
+    "verify_nbf": True,
+    "verify_iat": True,
+    "verify_aud": True,
+    "require": ["exp", "aud"],
+}
 
 
 class BadToken(Exception):
@@ -51,7 +62,7 @@ class TokenVerifier:
             raise BadToken(f"the token is longer than {MAX_TOKEN_BYTES} bytes")
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
-        except (jwt.PyJWTError, ValueError, RecursionError):
+        except jwt.PyJWTError, ValueError, RecursionError:
             raise BadToken("the token is not a JWT") from None
         if any(b"\0" in base64url_decode(part) for part in token.split(".")[:2]):  # PyJWT reads UTF-16 and -32 too
             raise BadToken("the token's JSON is not UTF-8")
@@ -66,7 +77,9 @@ class TokenVerifier:
             raise BadToken("the token's header asks for an extension")
 
         # 2. Signature, audience and times.
-        claims = self._decode(token, await self._keys(issuer, kid, algorithm), algorithm, issuer)
+        if not any(is_signed_by(token, key) for key in await self._keys(issuer, kid, algorithm)):
+            raise BadToken("the token is not signed by a current key of its issuer")
+        claims = self._checked_claims(token, issuer)
         expires = claims["exp"]
         if not isinstance(expires, int | float) or not time.time() < expires < math.inf:
             raise BadToken("the token has expired")
@@ -86,36 +99,25 @@ class TokenVerifier:
         for key_set in self._key_sets.values():
             await key_set.aclose()
 
-    async def _keys(self, issuer: Issuer, kid: str | None, algorithm: str) -> list[Any]:
+    async def _keys(self, issuer: Issuer, kid: str | None, algorithm: str) -> Sequence[jwt.PyJWK | jwt.Key]:
         if issuer.issuer != LOCAL_ISSUER:
             return await self._key_sets[issuer.issuer].find(kid, algorithm)
         key = self._workspace.keyring("issuer").public(kid or "")
-        return [key] if key else []
+        return [jwt.Key.load(key, "EdDSA")] if key else []
 
-    def _decode(self, token: str, keys: list[Any], algorithm: str, issuer: Issuer) -> dict[str, Any]:
-        for key in keys:
-            try:
-                return jwt.decode(
-                    token,
-                    key,
-                    algorithms=[algorithm],
-                    audience=issuer.audience,
-                    leeway=CLOCK_SKEW_SECONDS,
-                    options={"require": ["exp", "aud"], "verify_sub": False, "verify_jti": False},
-                )
-            except jwt.InvalidSignatureError:
-                continue
-            except jwt.ExpiredSignatureError:
-                raise BadToken("the token has expired") from None
-            except jwt.ImmatureSignatureError:
-                raise BadToken("the token is not valid yet: compare the clocks of its issuer and the broker") from None
-            except jwt.InvalidAudienceError:
-                raise BadToken(f"the token's audience is not the one for {self._kind}") from None
-            except jwt.MissingRequiredClaimError as error:
-                raise BadToken(f"the token has no {error.claim!r} claim") from None
-            except (jwt.PyJWTError, TypeError, ValueError, OverflowError):
-                raise BadToken("the token's claims are malformed") from None
-        raise BadToken("the token is not signed by a current key of its issuer")
+    def _checked_claims(self, token: str, issuer: Issuer) -> dict[str, Any]:
+        try:
+            return jwt.decode(token, options=_CLAIMS_ONLY, audience=issuer.audience, leeway=CLOCK_SKEW_SECONDS)
+        except jwt.ExpiredSignatureError:
+            raise BadToken("the token has expired") from None
+        except jwt.ImmatureSignatureError:
+            raise BadToken("the token is not valid yet: compare the clocks of its issuer and the broker") from None
+        except jwt.InvalidAudienceError:
+            raise BadToken(f"the token's audience is not the one for {self._kind}") from None
+        except jwt.MissingRequiredClaimError as error:
+            raise BadToken(f"the token has no {error.claim!r} claim") from None
+        except jwt.PyJWTError, TypeError, ValueError, OverflowError:
+            raise BadToken("the token's claims are malformed") from None
 
 
 def _local_issuer(kind: Kind) -> Issuer:

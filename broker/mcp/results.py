@@ -119,7 +119,7 @@ def _with_files_changed(value: Any, change: Callable[[Any], Any], skipped: tuple
 
 def _file_changed(encoded: str, change: Callable[[Any], Any]) -> str:
     """Whatever its media type says, which is often `application/octet-stream` for text."""
-    raw = base64.b64decode(encoded + "==", "-_")  # as leniently as a client may
+    raw = base64.b64decode(encoded.replace("-", "+").replace("_", "/"), padded=False)  # as leniently as a client may
     encoding: str = json.detect_encoding(raw)
     try:
         text = raw.decode(encoding)

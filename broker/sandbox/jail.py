@@ -5,7 +5,6 @@ import json
 import os
 import select
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from broker.core.reasons import Reason, Refusal
 from broker.core.sandbox import SandboxSettings
-from broker.sandbox import layout, unroot, usage
+from broker.sandbox import kernel, layout, unroot, usage
 from broker.sandbox.seccomp import compiled_filter
 from broker.sandbox.workspace import Workspace
 
@@ -69,7 +68,7 @@ class Jail:
             descriptors: list[int] = []
 
             def descriptor_of(content: bytes) -> str:
-                file = passed.enter_context(open(os.memfd_create("sandbox"), "w+b"))
+                file = passed.enter_context(kernel.memory_file())
                 file.write(content)
                 file.seek(0)
                 descriptors.append(file.fileno())
@@ -140,7 +139,7 @@ class Jail:
             self._held.callback(os.close, descriptor)
             return descriptor
 
-        self._init = hold(os.pidfd_open(pid))
+        self._init = hold(kernel.open_process(pid))
         if self.workspace and not self.workspace.is_guarded_in(Path(f"/proc/{pid}")):
             raise SandboxUnavailable("the workspace changed while it was being mounted")
         proc, self.output_folder, *scratch = (
@@ -183,7 +182,7 @@ class Jail:
             self.exceeded = limit
             self._stopped.set()
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._init, signal.SIGKILL)
+            kernel.kill_process(self._init)
 
     def stop(self) -> None:
         """Returns once every process is gone: the kernel ends a namespace's process 1 last."""

@@ -9,6 +9,8 @@ import socket
 import stat
 from collections.abc import Iterator
 
+from broker.sandbox.kernel import memory_file
+
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 _GREATER, _MASKED_EQUAL = 6, 7
 _INT, _SOCKET_TYPE = 0xFFFFFFFF, 0xF
@@ -61,7 +63,7 @@ def compiled_filter() -> bytes:
             comparisons = (1, ctypes.byref(when)) if when else (0, None)
             if failure := library.seccomp_rule_add_array(context, _FAIL_WITH | error, number, *comparisons):
                 raise OSError(-failure, f"libseccomp refused the rule for {call}")
-        with open(os.memfd_create("filter"), "w+b") as exported:
+        with memory_file() as exported:
             if failure := library.seccomp_export_bpf(context, exported.fileno()):
                 raise OSError(-failure, "libseccomp could not export the filter")
             exported.seek(0)

@@ -75,7 +75,7 @@ class Announcer:
     def _key(self) -> bytes:
         secret = read_secret(self._secret, self._service.workspace.folder)
         try:
-            key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
+            key = base64.b64decode(secret[6:], padded=False) if secret.startswith("whsec_") else secret.encode()
         except ValueError:
             raise OutboundError("a secret that begins with whsec_ must go on in base64") from None
         if len(key) < MIN_KEY_BYTES:

@@ -6,7 +6,7 @@ import pytest
 from a2a.types import AgentCard
 from a2a.utils.signing import create_agent_card_signer
 from google.protobuf.json_format import MessageToDict, ParseDict
-from jwt import PyJWS
+from jwt import Key, PyJWS
 from jwt.utils import base64url_encode
 
 from broker.cards.parsing import BadCard
@@ -42,7 +42,9 @@ def test_the_trusted_card_is_what_was_signed_whatever_is_served(sign, algorithm)
         card = sign(made_up_card(random), signer)
         [entry], payload = card["signatures"], verified(card, signer).payload
         encoded = base64url_encode(canonical(payload)).decode()
-        PyJWS().decode(f"{entry['protected']}.{encoded}.{entry['signature']}", signer.key.public_key(), [algorithm])
+        PyJWS().decode(
+            f"{entry['protected']}.{encoded}.{entry['signature']}", Key.load(signer.key.public_key(), algorithm)
+        )
 
         moved = [ENDPOINT | {"url": "https://evil.example"}, *card["supportedInterfaces"][1:]]
         cut = [entry | {"signature": entry["signature"][:-4]}]

@@ -35,7 +35,7 @@ def test_only_this_brokers_own_fresh_link_signs_in(site, caplog):
     issuer = site.service.workspace.issuer
     tokens = [
         site.link("carol", seconds=-1).partition("token=")[2],
-        jwt.encode(claims, new_key("EdDSA"), "EdDSA", header),
+        jwt.encode(claims, jwt.Key.load(new_key("EdDSA"), "EdDSA"), "EdDSA", header),
         jwt.encode(claims, None, "none", {"kid": header["kid"]}),
         issuer.user_token("carol", ["manager"], "42"),  # which an agent holds
         issuer.person_token("carol", ["manager"], "42"),

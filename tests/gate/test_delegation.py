@@ -32,7 +32,7 @@ def test_the_token_names_the_user_the_chain_and_the_holder(hub):
     root = hub.start()
     _, search = hub.child(hub.child(root, "tickets")[1], "search")
     key = hub.engine.service.workspace.keyring("grants").current[1].public_key()
-    claims = jwt.decode(search.grant, key, ["EdDSA"], audience="search")
+    claims = jwt.decode(search.grant, jwt.Key.load(key, "EdDSA"), audience="search")
     assert (claims["sub"], claims["trace"]) == ("alice", root.trace_id)
     assert claims["act"] == {"sub": "search", "act": {"sub": "tickets", "act": {"sub": "orchestrator"}}}
     assert search.handoff.user == "alice"

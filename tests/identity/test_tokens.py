@@ -58,7 +58,8 @@ async def test_each_local_token_opens_only_its_own_door(workspace):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
 async def test_a_well_signed_token_must_be_utf_8(idp, door, encoding):
     claims = json.dumps(jwt.decode(idp.token(**ALICE), options={"verify_signature": False}))
-    algorithm, key, _ = idp.keys["first"]
+    algorithm, private, _ = idp.keys["first"]
+    key = jwt.Key.load(private, algorithm)
     assert await door.user(jwt.PyJWS().encode(claims.encode(), key, algorithm))
     assert "UTF-8" in (await refusal(door.user(jwt.PyJWS().encode(claims.encode(encoding), key, algorithm)))).detail
 
@@ -68,7 +69,11 @@ async def test_the_grant_key_signs_no_identity(workspace):
     kid, key = workspace.keyring("grants").current
     assert (
         "not signed"
-        in (await refusal(Authenticator(workspace).person(jwt.encode(claims, key, "EdDSA", {"kid": kid})))).detail
+        in (
+            await refusal(
+                Authenticator(workspace).person(jwt.encode(claims, jwt.Key.load(key, "EdDSA"), headers={"kid": kid}))
+            )
+        ).detail
     )
 
 

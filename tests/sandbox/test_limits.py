@@ -46,9 +46,9 @@ def test_pages_that_forks_share_count_once(run):
 
 def test_memory_that_no_process_would_answer_for_is_refused(run):
     code = """
-import mmap, os
-zero = os.open('/dev/zero', os.O_RDWR)
-for make in (lambda: mmap.mmap(-1, 4096), lambda: os.memfd_create('m'), lambda: mmap.mmap(zero, 4096)):
+import ctypes, mmap, os
+zero, libc = os.open('/dev/zero', os.O_RDWR), ctypes.CDLL(None)
+for make in (lambda: mmap.mmap(-1, 4096), lambda: os.fstat(libc.memfd_create(b'm', 0)), lambda: mmap.mmap(zero, 4096)):
     try:
         print(make())
     except OSError:

@@ -92,7 +92,9 @@ class IdentityProvider:
         algorithm, key, _ = self.keys[kid]
         claims = {"iss": self.url, "sub": "alice", "exp": int(time.time()) + 600, **claims}
         payload = json.dumps(_present(claims)).encode()
-        return jwt.PyJWS().encode(payload, key, algorithm, _present({"kid": kid, **(header or {})}))
+        return jwt.PyJWS().encode(
+            payload, jwt.Key.load(key, algorithm), algorithm, _present({"kid": kid, **(header or {})})
+        )
 
 
 def _present(members):
