@@ -18,7 +18,12 @@ def http_url(config: Config, addresses: Mapping[str, str]) -> str:
 
 def grpc_address(service: Service) -> str | None:
     config, addresses = service.workspace.config, service.addresses
-    return config.public.grpc or _address(config, addresses, "tokens") or _address(config, addresses, "mtls")
+    address = _address(config, addresses, "tokens") or _address(config, addresses, "mtls")
+    if address and config.tls.enabled and "localhost" in config.tls.server_names:
+        host, port = split_address(address)
+        if host in ("127.0.0.1", "::1"):  # gRPC for Node.js 26 cannot speak TLS to a bare IP address
+            address = f"localhost:{port}"
+    return config.public.grpc or address
 
 
 def _address(config: Config, addresses: Mapping[str, str], listener: str) -> str | None:

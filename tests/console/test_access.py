@@ -156,7 +156,7 @@ def connect(site):
     [
         b"GET /",
         b"GET / HTTP/1.1\r\nx: ",
-        b"POST /console/link HTTP/1.1\r\ncookie: broker-visitor=a\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: ",
+        b"POST /console/link HTTP/1.1\r\nhost: a\r\ncookie: broker-visitor=a\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: ",
     ],
 )
 def test_headers_without_end_are_cut_off(site, start):
@@ -171,7 +171,7 @@ def test_headers_without_end_are_cut_off(site, start):
     [
         b"",
         b"GET /healthz HTTP/1.1\r\nhost",
-        b"POST /console/link HTTP/1.1\r\ncookie: broker-visitor=a\r\ncontent-length: 9\r\n\r\na",
+        b"POST /console/link HTTP/1.1\r\nhost: a\r\ncookie: broker-visitor=a\r\ncontent-length: 9\r\n\r\na",
     ],
 )
 def test_a_connection_that_never_finishes_asking_is_closed(site, monkeypatch, sent):
