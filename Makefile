@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-# Stubs come from the oldest protobuf that we support, which needs an environment of its own.
-PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -Iprotos
+# The stubs refuse a protobuf that is older than the one named in them, so pyproject.toml asks for that one.
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos
 PROTOS := $(wildcard protos/broker/v1/*.proto)
 
 .PHONY: demo test lint stubs check-stubs lock
@@ -19,10 +19,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-stubs: .venv/protoc/installed
+stubs: .venv/installed-dev
 	$(PROTOC) --python_out=. --pyi_out=. $(PROTOS)
 
-check-stubs: .venv/protoc/installed
+check-stubs: .venv/installed-dev
 	rm -rf .venv/stubs && mkdir .venv/stubs
 	$(PROTOC) --python_out=.venv/stubs --pyi_out=.venv/stubs $(PROTOS)
 	diff -r -x __init__.py -x __pycache__ .venv/stubs/broker/v1 broker/v1
@@ -41,8 +41,3 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/installed
-
-.venv/protoc/installed: | $(BIN)/python
-	$(PYTHON) -m venv .venv/protoc
-	.venv/protoc/bin/python -m pip install --quiet --disable-pip-version-check grpcio-tools==1.71.0
-	touch $@

@@ -42,7 +42,7 @@ from broker.eventloop import new_event_loop
 from broker.identity.layout import CA
 from broker.protocol import extension
 
-LITELLM = ("litellm[proxy]==1.108.22", "a2a-sdk==1.4.1")
+LITELLM = ("litellm[proxy]==1.116.0", "a2a-sdk==1.4.1")
 LITELLM_KEY = "sk-benchmark"
 _OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 CONCURRENT = 32

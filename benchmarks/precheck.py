@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks.peers import peer_python, worker
 from broker import Broker, Gate
 
-REQUIREMENTS = ("cedarpy==4.12.2", "tenuo==0.3.3", "biscuit-python==0.4.0")
+REQUIREMENTS = ("cedarpy==4.12.2", "tenuo==0.3.3", "biscuit-python==0.5.0")
 PEERS = ("cedarpy", "tenuo_last_hop", "tenuo_signed", "biscuit")
 POLICY = """
 version: 1

@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t a2a-trust-broker:0.2.0 .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim
 
 FROM ${BASE} AS build
 WORKDIR /src

@@ -3,7 +3,8 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -69,7 +70,7 @@ class Approval(_message.Message):
     edited: bool
     created_at: int
     expires_at: int
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., trace_id: _Optional[str] = ..., tenant: _Optional[str] = ..., user: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., args_json: _Optional[str] = ..., payload: _Optional[str] = ..., why: _Optional[_Iterable[str]] = ..., risks: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[str]] = ..., preview: _Optional[str] = ..., request: _Optional[str] = ..., approved_by: _Optional[_Iterable[str]] = ..., reviewers: _Optional[int] = ..., not_requester: bool = ..., edited: bool = ..., created_at: _Optional[int] = ..., expires_at: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[str] = ..., trace_id: _Optional[str] = ..., tenant: _Optional[str] = ..., user: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., args_json: _Optional[str] = ..., payload: _Optional[str] = ..., why: _Optional[_Iterable[str]] = ..., risks: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[str]] = ..., preview: _Optional[str] = ..., request: _Optional[str] = ..., approved_by: _Optional[_Iterable[str]] = ..., reviewers: _Optional[int] = ..., not_requester: _Optional[bool] = ..., edited: _Optional[bool] = ..., created_at: _Optional[int] = ..., expires_at: _Optional[int] = ...) -> None: ...
 
 class DecideApprovalRequest(_message.Message):
     __slots__ = ("id", "verdict", "args_json", "payload", "note")
@@ -163,7 +164,7 @@ class SettleCallRequest(_message.Message):
     result_json: str
     note: str
     run: int
-    def __init__(self, call_id: _Optional[str] = ..., happened: bool = ..., result_json: _Optional[str] = ..., note: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
+    def __init__(self, call_id: _Optional[str] = ..., happened: _Optional[bool] = ..., result_json: _Optional[str] = ..., note: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
 
 class ClearLabelsRequest(_message.Message):
     __slots__ = ("conversation", "tenant", "note")

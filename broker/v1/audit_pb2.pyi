@@ -1,7 +1,8 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -23,7 +24,7 @@ class Records(_message.Message):
     records: _containers.RepeatedCompositeFieldContainer[Record]
     more: bool
     cursor: int
-    def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ..., more: bool = ..., cursor: _Optional[int] = ...) -> None: ...
+    def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ..., more: _Optional[bool] = ..., cursor: _Optional[int] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("body", "text", "leaf", "proof")
@@ -89,7 +90,7 @@ class SearchRequest(_message.Message):
     limit: int
     oldest_first: bool
     wait_ms: int
-    def __init__(self, filter: _Optional[_Union[Filter, _Mapping]] = ..., cursor: _Optional[int] = ..., limit: _Optional[int] = ..., oldest_first: bool = ..., wait_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, filter: _Optional[_Union[Filter, _Mapping]] = ..., cursor: _Optional[int] = ..., limit: _Optional[int] = ..., oldest_first: _Optional[bool] = ..., wait_ms: _Optional[int] = ...) -> None: ...
 
 class CountRequest(_message.Message):
     __slots__ = ("filter", "topic")
@@ -156,7 +157,7 @@ class EraseRequest(_message.Message):
     person: str
     tenant: str
     rewrite: bool
-    def __init__(self, person: _Optional[str] = ..., tenant: _Optional[str] = ..., rewrite: bool = ...) -> None: ...
+    def __init__(self, person: _Optional[str] = ..., tenant: _Optional[str] = ..., rewrite: _Optional[bool] = ...) -> None: ...
 
 class Erasure(_message.Message):
     __slots__ = ("records", "tasks", "open_tasks", "scrubbed")
@@ -168,4 +169,4 @@ class Erasure(_message.Message):
     tasks: int
     open_tasks: _containers.RepeatedScalarFieldContainer[str]
     scrubbed: bool
-    def __init__(self, records: _Optional[int] = ..., tasks: _Optional[int] = ..., open_tasks: _Optional[_Iterable[str]] = ..., scrubbed: bool = ...) -> None: ...
+    def __init__(self, records: _Optional[int] = ..., tasks: _Optional[int] = ..., open_tasks: _Optional[_Iterable[str]] = ..., scrubbed: _Optional[bool] = ...) -> None: ...

@@ -3,7 +3,8 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -105,7 +106,7 @@ class Grant(_message.Message):
     trusted_hosts: _containers.RepeatedScalarFieldContainer[str]
     ungated: _containers.MessageMap[str, ToolNames]
     isolated: bool
-    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ..., ungated: _Optional[_Mapping[str, ToolNames]] = ..., isolated: bool = ...) -> None: ...
+    def __init__(self, token: _Optional[str] = ..., id: _Optional[str] = ..., trace_id: _Optional[str] = ..., chain: _Optional[_Iterable[str]] = ..., tenant: _Optional[str] = ..., handoff: _Optional[_Union[Handoff, _Mapping]] = ..., rules_digest: _Optional[str] = ..., facts: _Optional[_Mapping[str, str]] = ..., delegates_to: _Optional[_Iterable[str]] = ..., trusted_hosts: _Optional[_Iterable[str]] = ..., ungated: _Optional[_Mapping[str, ToolNames]] = ..., isolated: _Optional[bool] = ...) -> None: ...
 
 class Rules(_message.Message):
     __slots__ = ("digest", "rules")
@@ -223,7 +224,7 @@ class CheckClaimRequest(_message.Message):
     claim: int
     call_id: str
     holds: bool
-    def __init__(self, grant: _Optional[str] = ..., id: _Optional[str] = ..., claim: _Optional[int] = ..., call_id: _Optional[str] = ..., holds: bool = ...) -> None: ...
+    def __init__(self, grant: _Optional[str] = ..., id: _Optional[str] = ..., claim: _Optional[int] = ..., call_id: _Optional[str] = ..., holds: _Optional[bool] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "agent", "grant", "reason", "result_json", "message", "claims", "approval_id")

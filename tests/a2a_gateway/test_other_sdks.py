@@ -27,7 +27,7 @@ NODE_PACKAGES = ["@a2a-js/sdk@1.3.0", "@bufbuild/protobuf@2.17.0", "@grpc/grpc-j
 
 @pytest.fixture(scope="module")
 def old_python():
-    return [peer_python("a2a-0.3", "a2a-sdk[http-server,signing]==0.3.26", "uvicorn==0.58.0"), "-I"]
+    return [peer_python("a2a-0.3", "a2a-sdk[http-server,signing]==0.3.26", "uvicorn==0.59.1"), "-I"]
 
 
 @pytest.fixture(scope="module")
