@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from google.protobuf.message import Message
 
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from broker.store import Store
     from broker.workspace import Workspace
 
-A = TypeVar("A", bound=AgentClient)
-P = TypeVar("P", bound=PersonClient)
 StrPath = str | os.PathLike[str]
 
 log = logging.getLogger("broker")
@@ -34,7 +32,7 @@ log = logging.getLogger("broker")
 class Engine:
     """A running service, which any thread or event loop may send requests to."""
 
-    def __init__(self, workspace: "Workspace", policy_path: Path | None, store: "Store | None" = None) -> None:
+    def __init__(self, workspace: Workspace, policy_path: Path | None, store: Store | None = None) -> None:
         self._pid = os.getpid()
         self._closed = False
         started: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -70,9 +68,9 @@ class Engine:
 
     async def _serve(
         self,
-        workspace: "Workspace",
+        workspace: Workspace,
         policy_path: Path | None,
-        store: "Store | None",
+        store: Store | None,
         started: concurrent.futures.Future[None],
     ) -> None:
         from broker.service.api import handlers
@@ -113,7 +111,7 @@ class InProcess:
         answer = self._engine.submit(self._caller, method, request)
         try:
             return answer.result(seconds)
-        except (TimeoutError, concurrent.futures.CancelledError):
+        except TimeoutError, concurrent.futures.CancelledError:
             with suppress(RuntimeError):  # the loop has closed
                 answer.cancel()
             raise _no_answer() from None
@@ -133,7 +131,7 @@ class InProcess:
         """The engine belongs to the Broker."""
 
 
-class Hub(Generic[A, P]):
+class Hub[A: AgentClient, P: PersonClient]:
     AGENT: ClassVar[type[Any]]
     ADMIN: ClassVar[type[Any]]
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
 
@@ -17,7 +17,6 @@ MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_FAULTS_SHOWN = 20
 
 Place = tuple[str | int, ...]
-M = TypeVar("M", bound=BaseModel)
 
 
 class Fault(ValueError):
@@ -75,7 +74,7 @@ class Document:
         self._root = root
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Document":
+    def read(cls, path: str | os.PathLike[str]) -> Document:
         text = read_file(Path(path), MAX_FILE_BYTES)
         if len(text) > MAX_FILE_BYTES:
             raise InputError(f"{path}: too large: the limit is {MAX_FILE_BYTES} bytes")
@@ -85,7 +84,7 @@ class Document:
             raise InputError(f"{path}:{error.line}: {error}") from None
         return cls(str(path), root.value(), root)
 
-    def validate(self, model: type[M]) -> M:
+    def validate[M: BaseModel](self, model: type[M]) -> M:
         while True:
             try:
                 return model.model_validate(self.data)
@@ -137,7 +136,7 @@ class Document:
         return bool(before != meant)
 
 
-def load_yaml(path: str | os.PathLike[str], model: type[M]) -> M:
+def load_yaml[M: BaseModel](path: str | os.PathLike[str], model: type[M]) -> M:
     return Document.read(path).validate(model)
 
 

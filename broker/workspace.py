@@ -113,7 +113,7 @@ class Workspace:
         return LocalIssuer(self.keyring("issuer"), self.config.trust_domain)
 
     @cached_property
-    def authority(self) -> "Authority":
+    def authority(self) -> Authority:
         from broker.identity.authority import Authority
 
         return Authority(self.folder / "tls", self.config.trust_domain)
@@ -141,7 +141,7 @@ class Workspace:
         """The folder that notes what each enrolled agent was given."""
         return self.folder / "keys" / "enrolled"
 
-    def server_tls(self, *, renew: bool = False) -> "ServerTls":
+    def server_tls(self, *, renew: bool = False) -> ServerTls:
         """What to serve with now. A certificate from the local CA is renewed first if it is due."""
         from broker.identity.server_tls import keep_current, read_tls
 

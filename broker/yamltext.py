@@ -34,7 +34,7 @@ class YamlError(Exception):
 
 class Node(msgspec.Struct, frozen=True, gc=False):
     line: int
-    content: "str | list[Node] | dict[str, Node]"  # a scalar is kept as it was written
+    content: str | list[Node] | dict[str, Node]  # a scalar is kept as it was written
     plain: bool = False  # a scalar without quotes
     size: int = _SIZE_OF_A_VALUE
     height: int = 0

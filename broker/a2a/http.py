@@ -121,7 +121,7 @@ async def _respond(send: Send, status: int, body: bytes, headers: Headers) -> No
 
 
 async def _stream(
-    call: Call, dialect: Dialect, first: Json, events: AsyncGenerator[Json, None], receive: Receive, send: Send
+    call: Call, dialect: Dialect, first: Json, events: AsyncGenerator[Json], receive: Receive, send: Send
 ) -> None:
     """Server-sent events, until they end or the client goes or stops reading. The task itself carries on."""
 

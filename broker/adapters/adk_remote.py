@@ -76,7 +76,7 @@ def _message(seat: Seat, agent: RemoteA2aAgent, context: InvocationContext) -> T
     return ToolCall(agent.name, {"goal": goal}, f"{scope}/{context.invocation_id}")
 
 
-async def _turn(agent: RemoteA2aAgent, context: InvocationContext) -> AsyncGenerator[Event, None]:
+async def _turn(agent: RemoteA2aAgent, context: InvocationContext) -> AsyncGenerator[Event]:
     line, refusal = current_line(), None
     here: dict[str, Any] = {"invocation_id": context.invocation_id, "author": agent.name, "branch": context.branch}
     try:
@@ -111,7 +111,7 @@ def _route() -> None:
     run, describe = RemoteA2aAgent._run_async_impl, RemoteA2aAgent._get_transfer_description
 
     @functools.wraps(run)
-    async def routed(agent: RemoteA2aAgent, context: InvocationContext) -> AsyncGenerator[Event, None]:
+    async def routed(agent: RemoteA2aAgent, context: InvocationContext) -> AsyncGenerator[Event]:
         async with aclosing((_turn if is_routed(agent) else run)(agent, context)) as events:
             async for event in events:
                 yield event

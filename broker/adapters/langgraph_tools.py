@@ -137,5 +137,5 @@ def _said(answer: Any) -> Any:
     content = getattr(answer, "content", answer)
     try:
         return json.loads(content) if isinstance(content, str) and content.startswith(("{", "[")) else content
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return content

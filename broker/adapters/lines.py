@@ -22,14 +22,14 @@ from broker.gate.jobs import Job
 HANDOFF, STEP = "handoff", "step"
 
 log = logging.getLogger("broker.adapters")
-_current: ContextVar["Line | None"] = ContextVar("broker_line", default=None)
+_current: ContextVar[Line | None] = ContextVar("broker_line", default=None)
 
 
-def line_if_any() -> "Line | None":
+def line_if_any() -> Line | None:
     return _current.get()
 
 
-def current_line() -> "Line":
+def current_line() -> Line:
     if (line := _current.get()) and not line.run.closed:  # work that a block spawned may outlive it
         return line
     raise Denied(Reason.NO_GATE, "run this agent inside `with team.task(...)` or `with team.resume(...)`")

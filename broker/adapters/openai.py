@@ -8,7 +8,7 @@ import re
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from broker.adapters.releases import OPENAI
 
@@ -74,14 +74,13 @@ from broker.adapters.usage import Usage
 from broker.errors import InputError
 from broker.gate.errors import Denied, ToolFailed
 
-A = TypeVar("A", bound=Agent[Any])
 Context = RunContextWrapper[Any]
 
 _MULTI_AGENT = re.compile(r"hosted_?multi_?agent", re.IGNORECASE)  # experimental, so by its module's name or its own
 _overrides: ContextVar[dict[str, Any]] = ContextVar("broker_openai_run_config")
 
 
-def protect(agent: A) -> A:
+def protect[A: Agent[Any]](agent: A) -> A:
     """Put this agent behind the gate, and every agent that it calls or hands off to. Changes them in place."""
     tree = members(agent, outline)
     _require_distinct(tree)

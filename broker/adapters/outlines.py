@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any
 
 from broker.errors import InputError
 
-T = TypeVar("T")
 Schema = dict[str, Any]
 
 _HOSTED_SETTINGS = ("mcp_servers", "web_search_options", "search_parameters", "native_tools", "builtin_tools")
@@ -109,7 +108,7 @@ def policy_name(agent: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", spelt)
 
 
-def mentioned(fn: Any, kind: type[T]) -> list[T]:
+def mentioned[T](fn: Any, kind: type[T]) -> list[T]:
     """The objects of a kind, such as agents, that a function's own code names or is bound to."""
     values: list[Any] = []
     while isinstance(fn := inspect.unwrap(fn), functools.partial):

@@ -77,7 +77,7 @@ class Gated(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
-    async def for_run(self, ctx: Context) -> "Gated":
+    async def for_run(self, ctx: Context) -> Gated:
         return Gated(self.agent, delegates=self.delegates)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:

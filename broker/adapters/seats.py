@@ -47,18 +47,18 @@ def parse_arguments(text: str) -> Any:
     """What is not JSON goes on as text, for the broker to refuse."""
     try:
         return json.loads(text or "{}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 
-async def seat_of(agent: str, via: Sequence[str] = (), *, blocking: bool = False) -> "Seat":
+async def seat_of(agent: str, via: Sequence[str] = (), *, blocking: bool = False) -> Seat:
     """Raises Denied outside a task, or if the agent may not take part in it. See `Line.gate_of` for `via`."""
     line = current_line()
     with _stopping(line):
         return Seat(line, await line.gate_of(agent, via, blocking=blocking), blocking=blocking)
 
 
-def active_seat(*, blocking: bool = False) -> "Seat":
+def active_seat(*, blocking: bool = False) -> Seat:
     """For a hook that is not told whose it is."""
     line = current_line()
     return Seat(line, line.active, blocking=blocking)

@@ -61,12 +61,12 @@ class Team:
 
     def task(
         self, agent: str, user: str | None = None, request: str = "", *, conversation: str | None, **options: Any
-    ) -> "Task":
+    ) -> Task:
         """A new task, which the entry `agent` starts for a user. The arguments are those of `Agent.start_task`."""
         run = Run(self._workload, self._prices, resumed=False)
         return Task(run, agent, lambda entry: entry.start_task(user, request, conversation=conversation, **options))
 
-    def resume(self, agent: str, grant: str) -> "Task":
+    def resume(self, agent: str, grant: str) -> Task:
         """A task that was paused, in this process or another. `grant` is its `Task.grant`."""
         return Task(Run(self._workload, self._prices, resumed=True), agent, lambda entry: entry.accept(grant))
 

@@ -116,5 +116,5 @@ def _entries(records: Iterable[pb.Record]) -> list[Entry]:
 def _decoded(body: bytes) -> Record:
     try:
         return decode_record(body)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
+    except msgspec.MsgspecError, UnicodeError, RecursionError:
         raise Refusal(Reason.INTERNAL, "a stored record is damaged; `broker audit verify` names it") from None

@@ -103,7 +103,7 @@ class Hop(msgspec.Struct):
     approvals: list[Approval] = []
     refusals: list[Refused] = []
     claims: list[Claim] = []
-    children: list["Hop"] = []
+    children: list[Hop] = []
 
 
 class Tree(msgspec.Struct, dict=True):

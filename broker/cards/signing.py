@@ -24,7 +24,7 @@ class CardSigner:
     public_jwk: Json
 
     @classmethod
-    def of(cls, key: Any, *, kid: str | None = None, algorithm: str | None = None) -> "CardSigner":
+    def of(cls, key: Any, *, kid: str | None = None, algorithm: str | None = None) -> CardSigner:
         """For a `cryptography` private key. `kid` defaults to the key's RFC 7638 thumbprint."""
         for name in ALGORITHMS:
             try:
@@ -39,7 +39,7 @@ class CardSigner:
         raise InputError(f"this key cannot sign with {algorithm or ' or '.join(ALGORITHMS)}")
 
     @classmethod
-    def read(cls, raw: bytes, source: str, *, kid: str | None = None, algorithm: str | None = None) -> "CardSigner":
+    def read(cls, raw: bytes, source: str, *, kid: str | None = None, algorithm: str | None = None) -> CardSigner:
         """From a private key as PEM or as a JWK."""
         try:
             if b"-----BEGIN" in raw:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 CARD_PATH = "/.well-known/agent-card.json"
 
 
-async def read_source(source: str, limit: int, client: "GuardedClient", *, authenticate: bool = False) -> bytes:
+async def read_source(source: str, limit: int, client: GuardedClient, *, authenticate: bool = False) -> bytes:
     """A bare origin means its well-known card. Any other URL is taken as written, never guessed from.
 
     No request is conditional: the SDK's ETag leaves out the signatures, so a 304 would hide a change of key.

@@ -99,7 +99,7 @@ def _read_signature(entry: Any, keys: Keys) -> _Signature:
         header = strictjson.parse(header_json, MAX_HEADER_BYTES)
         algorithm, kid = header.get("alg"), header.get("kid")
         value = base64url_decode(entry.get("signature", ""))
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         raise BadCard("malformed_signature", "a signature needs base64url `protected` and `signature`") from None
     if b"\0" in header_json:  # the parser reads UTF-16 and -32 too, as a card's file may be
         raise BadCard("malformed_signature", "the protected header is not UTF-8")

@@ -153,7 +153,7 @@ def _checkpoint(path: Path, keys: list[PublicKey]) -> Checkpoint:
     if text.startswith("{"):
         try:
             text = strictjson.parse(text.encode(), evidence_file.MAX_BYTES)["checkpoint"].strip()
-        except (ValueError, KeyError, AttributeError):
+        except ValueError, KeyError, AttributeError:
             raise InputError(f"{path} is neither a checkpoint nor an evidence file") from None
     note = "".join(line.rstrip() + "\n" for line in text.splitlines())
     return notes.open_checkpoint(note, keys, str(path), cosigned=True)

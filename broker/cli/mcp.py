@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,6 @@ from broker.workspace import Workspace
 
 app = command_group("Put the gate in front of MCP servers.")
 
-T = TypeVar("T")
 Definition = pb.McpServer.Definition
 ServerName = Annotated[str, typer.Argument(metavar="SERVER", help="Its name under `mcp_servers`.")]
 Tools = Annotated[list[str] | None, typer.Argument(help="Names in the policy. By default, all of the server's.")]
@@ -37,7 +36,7 @@ Repeated = list[str] | None
 _TO_REVIEW = ("pending", "changed", "revoked")
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
+def _run[T](work: Coroutine[Any, Any, T]) -> T:
     logging.basicConfig(format="%(message)s")
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         return runner.run(work)

@@ -32,7 +32,7 @@ def policy_path(given: Path | None, folder: Path) -> Path:
     raise InputError(f"name a policy file: there is no ./policy.yaml, and no working folder at ./{folder}")
 
 
-def workspace_if_any(folder: Path) -> "Workspace | None":
+def workspace_if_any(folder: Path) -> Workspace | None:
     """None only if no folder was named, and the default one is absent or is some other program's."""
     if folder == DEFAULT_DIR and not (folder / "broker.yaml").exists():
         return None

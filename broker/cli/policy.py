@@ -147,7 +147,7 @@ def schema(as_json: JsonOption = False) -> None:
     print(json.dumps(editor_schema(), indent=None if as_json else 2))
 
 
-async def _replay(workspace: "Workspace", replayer: Replayer, count: int) -> Replay:
+async def _replay(workspace: Workspace, replayer: Replayer, count: int) -> Replay:
     from broker.store import continuity
     from broker.store.backend import StoreError
     from broker.store.history import latest_tasks

@@ -114,5 +114,5 @@ def plain(message: Message) -> dict[str, Any]:
 def login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return str(os.getuid())

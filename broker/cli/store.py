@@ -87,6 +87,6 @@ def _set_store(path: Path, target: str) -> bool:
         if yamltext.parse(after).value() != yamltext.parse(before).value() | {"store": target}:
             return False
         private_files.write(path.resolve(), after)
-    except (yamltext.YamlError, OSError):
+    except yamltext.YamlError, OSError:
         return False
     return True

@@ -65,5 +65,5 @@ def _point_to_a_typo(text: str) -> None:
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise Refusal(Reason.INVALID_ARGUMENTS, f"this is not JSON at {where}: {error.msg}") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return  # too large or too deep, which the decision says

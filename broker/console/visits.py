@@ -76,7 +76,7 @@ class Visit:
             raise foreign
         try:
             self.form = dict(parse_qsl((await self._body()).decode(), errors="strict", max_num_fields=MAX_FIELDS))
-        except (ValueError, TimeoutError):
+        except ValueError, TimeoutError:
             raise Refusal(Reason.INVALID_REQUEST, "the form cannot be read") from None
         if not hmac.compare_digest(self.form.get("csrf", "").encode(), self.csrf_token(cookie).encode()):
             raise foreign

@@ -13,7 +13,7 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     tokens: int = 0
     cost_micros: int = 0
 
-    def __add__(self, other: Self) -> "Amounts":
+    def __add__(self, other: Self) -> Amounts:
         return Amounts(
             self.steps + other.steps,
             self.tool_calls + other.tool_calls,
@@ -21,7 +21,7 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             self.cost_micros + other.cost_micros,
         )
 
-    def __sub__(self, other: Self) -> "Amounts":
+    def __sub__(self, other: Self) -> Amounts:
         return Amounts(
             self.steps - other.steps,
             self.tool_calls - other.tool_calls,
@@ -29,7 +29,7 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             self.cost_micros - other.cost_micros,
         )
 
-    def least(self, other: "Amounts") -> "Amounts":
+    def least(self, other: Amounts) -> Amounts:
         # Every decision comes here, and `min` takes five times as long.
         return Amounts(
             self.steps if self.steps < other.steps else other.steps,

@@ -5,7 +5,7 @@ A grant can use what both it and the current policy allow: tightening acts at on
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,7 +17,6 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.rulebook import Rulebook
 from broker.core.state import Grant, Task
 
-T = TypeVar("T")
 MAX_REMEMBERED = 2048
 
 
@@ -111,7 +110,7 @@ class Authority:
         definition = self.policy.agents.get(entry_agent)
         return definition.acts_as.roles if definition and definition.acts_as else ()
 
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def _once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         value: T | None = self._remembered.get(key)
         if value is None:
             if len(self._remembered) >= MAX_REMEMBERED:

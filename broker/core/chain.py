@@ -26,7 +26,7 @@ class Chain:
         self.limits = authority.limits_in_force(task, grants[0])
 
     @classmethod
-    def load(cls, ledger: Ledger, authority: Authority, grant_id: str) -> "Chain":
+    def load(cls, ledger: Ledger, authority: Authority, grant_id: str) -> Chain:
         grant = ledger.get(Grant, grant_id)
         if grant is None:
             raise Refusal(Reason.NOT_FOUND, cls.MISSING)
@@ -36,16 +36,16 @@ class Chain:
             grants.insert(0, ledger.need(Grant, grant_id))
         return cls(ledger, authority, ledger.need(Task, grant_id), grants)
 
-    def at(self, grant_id: str) -> "Chain":
+    def at(self, grant_id: str) -> Chain:
         return Chain.load(self.ledger, self.authority, grant_id)
 
-    def below(self, child: Grant) -> "Chain":
+    def below(self, child: Grant) -> Chain:
         return Chain(self.ledger, self.authority, self.task, [*self.grants, child])
 
-    def parent(self) -> "Chain":
+    def parent(self) -> Chain:
         return Chain(self.ledger, self.authority, self.task, self.grants[:-1])
 
-    def job(self, job_id: str) -> "Chain":
+    def job(self, job_id: str) -> Chain:
         child = self.ledger.get(Grant, self.child_id(job_id))
         if child is None:
             raise Refusal(Reason.NOT_FOUND, "this grant has no job with that ID")

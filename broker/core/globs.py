@@ -53,7 +53,7 @@ class Position:
         self._steps = [(re.compile(fnmatch.translate(first)), tuple(rest)) for first, *rest in heads]
         self._is_step = re.compile("|".join(first.pattern for first, _ in self._steps) or "(?!)").match
 
-    def enter(self, name: str, *, any_depth: bool = True) -> "Position | bool":
+    def enter(self, name: str, *, any_depth: bool = True) -> Position | bool:
         """True if `name` is matched, False if nothing below it can be, and otherwise the position inside it."""
         rests = self._any_depth if any_depth else frozenset()
         if self._is_step(name := _folded(name)):

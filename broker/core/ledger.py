@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 from operator import itemgetter
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 
@@ -34,9 +34,6 @@ class Journal(Row, kw_only=True):
     kind = "journal:"
     records: int = 0
     head: str = ""
-
-
-R = TypeVar("R", bound=Row)
 
 
 class RowSource(Protocol):
@@ -76,7 +73,7 @@ class Ledger:
         self._cache = row_cache
         self._rows = row_cache.rows
 
-    def get(self, row_type: type[R], id: str) -> R | None:
+    def get[R: Row](self, row_type: type[R], id: str) -> R | None:
         try:
             return self._rows[row_type.kind + id]  # type: ignore[no-any-return]
         except KeyError:
@@ -87,9 +84,9 @@ class Ledger:
 
     def knows_absent(self, keys: Sequence[str]) -> bool:
         """True if it is known, without reading, that there is no row under any of these whole keys."""
-        return not any(map(self._rows.get, keys, keys))
+        return not any(map(self._rows.get, keys, keys, strict=True))
 
-    def need(self, row_type: type[R], id: str) -> R:
+    def need[R: Row](self, row_type: type[R], id: str) -> R:
         """A row that another row refers to."""
         row = self.get(row_type, id)
         if row is None:
@@ -106,7 +103,9 @@ class Ledger:
         key = row_type.kind + id
         self.changed[key] = self._rows[key] = None
 
-    def scan(self, row_type: type[R], prefix: str = "", *, after: str = "", limit: int | None = None) -> list[R]:
+    def scan[R: Row](
+        self, row_type: type[R], prefix: str = "", *, after: str = "", limit: int | None = None
+    ) -> list[R]:
         """Rows whose IDs extend `prefix`, in order, starting after the ID `after`."""
         low, high = row_type.kind + max(prefix, after), row_type.kind + prefix + _AFTER_EVERY_KEY
         keys = {key for key in self.changed if low < key < high}
@@ -153,7 +152,7 @@ class Ledger:
         self._cache.weight += sum(map(len, encoded)) + RowCache.ENTRY_BYTES * len(changes)
         return changes
 
-    def _remember(self, key: str, row_type: type[R], data: bytes | None) -> R | None:
+    def _remember[R: Row](self, key: str, row_type: type[R], data: bytes | None) -> R | None:
         row = self._rows[key] = None if data is None else _decoder(row_type).decode(data)
         self._cache.weight += RowCache.ENTRY_BYTES + len(key) + len(data or b"")
         return row

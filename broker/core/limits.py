@@ -83,14 +83,14 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
                 return kind
         return None
 
-    def __and__(self, other: "Limit") -> "Limit":
+    def __and__(self, other: Limit) -> Limit:
         bounds = self.bounds | other.bounds
         for kind in self.bounds.keys() & other.bounds.keys():
             bounds[kind] = BOUNDS[kind].meet(self.bounds[kind], other.bounds[kind])
         max_items = min((count for count in (self.max_items, other.max_items) if count is not None), default=None)
         return Limit(**bounds, max_items=max_items, optional=self.optional and other.optional)
 
-    def within(self, other: "Limit") -> bool:
+    def within(self, other: Limit) -> bool:
         """True only if this allows nothing that `other` refuses."""
         return self is other or (
             (other.optional or not self.optional)
@@ -190,7 +190,7 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
                     return name
         return None
 
-    def __and__(self, other: "ArgumentLimits") -> "ArgumentLimits":
+    def __and__(self, other: ArgumentLimits) -> ArgumentLimits:
         if other is self or not (other.by_name or other.names is not None):
             return self
         by_name = self.by_name | other.by_name
@@ -206,10 +206,10 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
             return ArgumentLimits(dict(sorted(by_name.items())))
         return ArgumentLimits(dict(sorted(by_name.items())), names, self.sealed or other.sealed)
 
-    def seal(self) -> "ArgumentLimits":
+    def seal(self) -> ArgumentLimits:
         return self if self.sealed or self.names is None else ArgumentLimits(self.by_name, self.names, sealed=True)
 
-    def within(self, other: "ArgumentLimits") -> bool:
+    def within(self, other: ArgumentLimits) -> bool:
         """True only if this allows nothing that `other` refuses."""
         if other.sealed and not (self.sealed and self._names_in(other) == self.names):
             return False
@@ -220,11 +220,11 @@ class ArgumentLimits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True)
             return self.by_name[name].within(limit)
         return limit.optional and self.sealed and "." not in name and name not in self._named
 
-    def adds_nothing_to(self, other: "ArgumentLimits") -> bool:
+    def adds_nothing_to(self, other: ArgumentLimits) -> bool:
         """As an alternative beside `other`, here or further down the chain."""
         return self.within(other) and (other.names is None or self._names_in(other) == self.names)
 
-    def _names_in(self, other: "ArgumentLimits") -> frozenset[str]:
+    def _names_in(self, other: ArgumentLimits) -> frozenset[str]:
         return frozenset(name for name in self.names or () if in_tree(name, other._named))
 
     @property

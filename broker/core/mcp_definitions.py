@@ -25,7 +25,7 @@ def sightings(listed: list[Json], wanted: set[str]) -> dict[str, Sighting]:
             try:
                 document = canonical(entry)
                 fault = f"more than {MAX_DEFINITION_BYTES} bytes" if len(document) > MAX_DEFINITION_BYTES else ""
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 document, fault = b"", "a number or a character that JSON cannot carry"
             if counts[name] > 1:
                 fault = "the server lists this name more than once"

@@ -148,7 +148,11 @@ def simplify(alternatives: list[ArgumentLimits]) -> Alternatives:
 
 def _resimplify(simple: Alternatives, derived: list[ArgumentLimits]) -> Alternatives:
     """Most hops leave most tools as they were, and simplifying again would compare every pair of alternatives."""
-    return simple if len(simple) == len(derived) and all(map(operator.is_, simple, derived)) else simplify(derived)
+    return (
+        simple
+        if len(simple) == len(derived) and all(map(operator.is_, simple, derived, strict=True))
+        else simplify(derived)
+    )
 
 
 def _common(held: ToolAccess, other: ToolAccess) -> ToolAccess:

@@ -28,7 +28,7 @@ class Rulebook(Digested, frozen=True):
     access: ToolAccess
 
     @classmethod
-    def build(cls, policy: Policy, permissions: Permissions) -> "Rulebook":
+    def build(cls, policy: Policy, permissions: Permissions) -> Rulebook:
         tools, access = {}, {}
         for name, granted in permissions.calls.items():
             tool = policy.tools.get(name)
@@ -38,7 +38,7 @@ class Rulebook(Digested, frozen=True):
         return cls(tools, access)
 
     @cached_property
-    def _checkers(self) -> dict[str, "_Checker"]:
+    def _checkers(self) -> dict[str, _Checker]:
         return {}
 
     def has_paths(self, tool: str) -> bool:
@@ -125,7 +125,7 @@ def _follow_links(alternatives: Alternatives, given: Arguments, checked: Argumen
         if limits.allows(checked):
             try:
                 escaping = limits.escaping_path(checked, resolve) or limits.escaping_path(given, resolve)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 escaping = next(iter(limits.paths))
             if escaping is None:
                 return

@@ -50,7 +50,7 @@ class Schema:
         except jsonschema_rs.ValidationError as error:
             place = ".".join(map(str, error.instance_path))
             raise ValueError(f"{place}: {error.message}".removeprefix(": ")) from None
-        except (TypeError, AttributeError, RecursionError):
+        except TypeError, AttributeError, RecursionError:
             raise ValueError("a keyword holds the wrong kind of value, or references nest too deeply") from None
         # To say why recursive choices fail, the validator lists every path through them, in exponential time.
         self._can_say_why = not (closer.recursive and (b'"anyOf":' in text or b'"oneOf":' in text))
@@ -116,7 +116,7 @@ def resolve(root: JsonSchema, reference: Any) -> Any:
     try:
         for part in unquote(reference).split("/")[1:]:
             node = node[int(part) if isinstance(node, list) else part.replace("~1", "/").replace("~0", "~")]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise ValueError(f"$ref {reference!r} points at nothing") from None
     return node
 

@@ -33,13 +33,13 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         tables = [(f"{schema}.{table}", names) for schema, each in self.schema.items() for table, names in each.items()]
         return tuple(sorted(f"{table}.{name}" for table, names in tables for name in names))
 
-    def catalog(self, columns: Columns | None = None) -> "Catalog":
+    def catalog(self, columns: Columns | None = None) -> Catalog:
         from broker.sql.catalog import Catalog
         from broker.sql.dialects import dialect_named
 
         return Catalog(dialect=dialect_named(self.dialect), **self._part(columns))
 
-    def guard(self, columns: Columns | None = None) -> "SqlGuard":
+    def guard(self, columns: Columns | None = None) -> SqlGuard:
         from broker.sql import SqlGuard  # loads sqlglot, which only those who use such a tool should pay for
 
         caps = {
@@ -80,7 +80,7 @@ class Queries:
         self._settings = settings
         self._guards: dict[Columns, SqlGuard] = {}
 
-    def rewrite(self, args: "Arguments", limits: "ArgumentLimits", tenant: str | None) -> "Arguments":
+    def rewrite(self, args: Arguments, limits: ArgumentLimits, tenant: str | None) -> Arguments:
         name = self._settings.argument
         columns = limits.by_name[name].tables or ()
         if columns not in self._guards:

@@ -25,7 +25,7 @@ class Admin(PersonClient):
         return await self._link.ask(method, request, retry=False)
 
     @property
-    def audit(self) -> "Audit":
+    def audit(self) -> Audit:
         """The log, for auditors."""
         from broker.audit.client import Audit
 

@@ -17,7 +17,7 @@ class Agent(AgentClient):
     """Holds no user's state, so one Agent serves any number of users at once."""
 
     @classmethod
-    def styled(cls, workload: AgentClient, *, blocking: bool) -> "Agent":
+    def styled(cls, workload: AgentClient, *, blocking: bool) -> Agent:
         """A workload of either style, on the same connection. See `Gate.styled`."""
         agent = cls(workload._link.transport)
         agent._link = workload._link.styled(blocking=blocking)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from broker.gate import admin, agents, gates, jobs, spending
 from broker.gate.clients import AgentClient, PersonClient
@@ -11,16 +11,14 @@ from broker.gate.link import run_inline
 if TYPE_CHECKING:
     from broker.gate.blocking_audit import Audit
 
-P = ParamSpec("P")
-R = TypeVar("R")
-W = TypeVar("W")
 
-
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Any, P], R]:
+def _blocking[**P, R](
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[Any, P], R]:
     return _wrapping(method, lambda result: result)
 
 
-def _wrapping(
+def _wrapping[**P, R, W](
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], wrap: Callable[[R], W]
 ) -> Callable[Concatenate[Any, P], W]:
     @functools.wraps(method)
@@ -30,7 +28,7 @@ def _wrapping(
     return run
 
 
-def _twin_of(blocking: object, async_class: type[R]) -> R:
+def _twin_of[R](blocking: object, async_class: type[R]) -> R:
     """An object of the async class that shares this one's state, its blocking link included."""
     twin = object.__new__(async_class)
     twin.__dict__ = blocking.__dict__
@@ -96,7 +94,7 @@ class Admin(PersonClient):
     _twin = property(lambda self: _twin_of(self, admin.Admin))
 
     @property
-    def audit(self) -> "Audit":
+    def audit(self) -> Audit:
         """The log, for auditors."""
         from broker.gate.blocking_audit import Audit
 

@@ -56,7 +56,7 @@ def refuse_generator(fn: Callable[..., Any]) -> None:
         raise TypeError("a generator would do its work after the gate has closed: return a list")
 
 
-def _outcome_of(error: BaseException, tool: Tool, call_id: str) -> "Report.Outcome":
+def _outcome_of(error: BaseException, tool: Tool, call_id: str) -> Report.Outcome:
     if (isinstance(error, ToolFailed) and error.speaks_for(call_id)) or tool.tier is Tier.READ:
         return Report.OUTCOME_FAILED
     # Whatever the tool was waiting for may still be at work. Libraries share no base class for their time-outs.
@@ -249,7 +249,7 @@ class Call:
         await self._report(report, Report.OUTCOME_DONE, context)
         return result.value
 
-    async def _report(self, report: Report, outcome: "Report.Outcome", context: CallContext, error: str = "") -> None:
+    async def _report(self, report: Report, outcome: Report.Outcome, context: CallContext, error: str = "") -> None:
         """The tool has run, so a broker that cannot be told is no reason to keep its result from the caller."""
         report.outcome = outcome
         if error:

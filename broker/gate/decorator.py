@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from broker.core.reasons import Refusal
 from broker.gate.calling import Call, refuse_generator
@@ -14,14 +14,13 @@ from broker.gate.link import run_inline
 if TYPE_CHECKING:
     from broker.gate.signatures import TypedSignature
 
-F = TypeVar("F", bound=Callable[..., Any])
 Hook = Callable[..., Any] | None
 
 
 @overload
-def gated(fn: F, /) -> F: ...
+def gated[F: Callable[..., Any]](fn: F, /) -> F: ...
 @overload
-def gated(
+def gated[F: Callable[..., Any]](
     name: str | None = None, *, wait: Wait = None, preview: Hook = None, reconcile: Hook = None
 ) -> Callable[[F], F]: ...
 def gated(name: Any = None, *, wait: Wait = None, preview: Hook = None, reconcile: Hook = None) -> Any:
@@ -37,7 +36,7 @@ def gated(name: Any = None, *, wait: Wait = None, preview: Hook = None, reconcil
         tool = name or fn.__name__
 
         @functools.cache
-        def signature() -> "TypedSignature":
+        def signature() -> TypedSignature:
             """On first use, when the hints' names exist and importing Pydantic is worth it."""
             from broker.gate.signatures import TypedSignature
 

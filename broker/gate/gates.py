@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 _PASSES = Precheck(False)
 # A stack, not a token to reset, so that many threads and tasks can enter one gate.
-_entered: ContextVar[tuple["GateView", ...]] = ContextVar("broker_gates", default=())
+_entered: ContextVar[tuple[GateView, ...]] = ContextVar("broker_gates", default=())
 
 
-def current_gate() -> "GateView":
+def current_gate() -> GateView:
     """The gate of the enclosing `with gate:` block. Its `.sync` and `.aio` give it in either style."""
     if entered := _entered.get():
         return entered[-1]
@@ -97,16 +97,16 @@ class GateView:
         return tracing.traceparent(self._holding.view.id)
 
     @cached_property
-    def sync(self) -> "blocking.Gate":
+    def sync(self) -> blocking.Gate:
         from broker.gate import blocking
 
         return blocking.Gate(self._link.styled(blocking=True), self._holding)
 
     @cached_property
-    def aio(self) -> "Gate":
+    def aio(self) -> Gate:
         return self.styled(blocking=False)
 
-    def styled(self, *, blocking: bool) -> "Gate":
+    def styled(self, *, blocking: bool) -> Gate:
         """For code that serves both styles: with `blocking`, the coroutines never suspend, and suit `run_inline`."""
         return Gate(self._link.styled(blocking=blocking), self._holding)
 

@@ -3,14 +3,13 @@
 import os
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from broker.core.rulebook import Rulebook
 from broker.gate.errors import ApprovalRequired
 from broker.gate.link import Link
 from broker.v1 import broker_pb2 as pb
 
-T = TypeVar("T")
 Wait = float | bool | None
 """How long to wait for a person: seconds, True for as long as the approval is open, or None not to."""
 
@@ -31,7 +30,7 @@ class Holding:
         self.rules_and_digest = rules, rules_digest
 
     @classmethod
-    async def of(cls, link: Link, view: pb.Grant) -> "Holding":
+    async def of(cls, link: Link, view: pb.Grant) -> Holding:
         rules = _rulebooks.get(view.rules_digest)
         return cls(view, rules, view.rules_digest) if rules is not None else cls(view, *await _fetch(link, view.token))
 
@@ -39,7 +38,7 @@ class Holding:
         self.rules_and_digest = await _fetch(link, self.token)
         self.rules = self.rules_and_digest[0]
 
-    async def with_approval(
+    async def with_approval[T](
         self,
         link: Link,
         request: Callable[[], Awaitable[T]],

@@ -8,15 +8,13 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from google.protobuf.message import Message
 
 from broker.core.reasons import Reason, Refusal
 from broker.gate.errors import denied
 from broker.v1.broker_pb2 import Empty
-
-T = TypeVar("T")
 
 ANSWER_SECONDS = 5.0
 RETRY_PAUSES = (0.0, 0.05, 0.15, 0.4)
@@ -50,7 +48,7 @@ class Link:
         self.blocking = blocking
         self.timeout = timeout
 
-    def styled(self, *, blocking: bool) -> "Link":
+    def styled(self, *, blocking: bool) -> Link:
         return Link(self.transport, blocking=blocking, timeout=self.timeout)
 
     async def ask(self, method: str, request: Any, wait_ms: int = 0, *, retry: bool = True) -> Any:
@@ -117,7 +115,7 @@ class Link:
             raise
 
 
-def run_inline(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_inline[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run one of the gate's coroutines over a blocking link."""
     try:
         coroutine.send(None)
@@ -131,7 +129,7 @@ def _wait_ms(give_up_at: float) -> int:
     return int(max(0, min(LONG_POLL_MS, 1000 * (give_up_at - time.monotonic()) + 1)))
 
 
-def _in_thread(work: Callable[[], T]) -> Future[T]:
+def _in_thread[T](work: Callable[[], T]) -> Future[T]:
     """A daemon thread, since Python cannot stop one that hangs."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -146,7 +144,7 @@ def _in_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _finished_within(future: Future[T], seconds: float) -> T:
+def _finished_within[T](future: Future[T], seconds: float) -> T:
     if not wait([future], seconds).done:
         raise ToolTimeout
     return future.result()

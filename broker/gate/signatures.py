@@ -71,7 +71,7 @@ class TypedSignature:
             return self._adapters.get(name, _ANY).validate_json(dumps(value), strict=True)
         except ValidationError as error:
             raise _invalid(shown(name), f"does not fit its type ({error.errors()[0]['type']})") from None
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             raise _invalid(shown(name), "is not JSON with finite numbers") from None
 
     def _dump(self, name: str, value: Any) -> Any:

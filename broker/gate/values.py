@@ -108,7 +108,7 @@ def plain_json(value: Any) -> str | None:
     try:
         text = msgspec.json.encode(value)
         return text.decode() if jsontext.load(text) == value else None
-    except (TypeError, ValueError, RecursionError, OverflowError):
+    except TypeError, ValueError, RecursionError, OverflowError:
         return None
 
 

@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from broker.config.issuers import Kind, WorkloadIssuer
 from broker.core.policy import Policy
@@ -21,10 +21,9 @@ RECHECK_SECONDS = 60  # a cached token is verified again this often, so that wit
 
 Identity = str | tuple[str, str]
 """A SPIFFE ID, or an issuer and a subject."""
-Caller = TypeVar("Caller")
 
 
-class _Door(Generic[Caller]):
+class _Door[Caller]:
     """Verifies the tokens of one kind of caller, and remembers the good ones."""
 
     def __init__(
@@ -89,7 +88,7 @@ class Authenticator:
         for door in (self._workloads, self._users, self._people):
             await door.verifier.aclose()
 
-    async def _admit(self, door: _Door[Caller], token: str) -> Caller:
+    async def _admit[Caller](self, door: _Door[Caller], token: str) -> Caller:
         try:
             return await door.admit(token)
         except Refusal:
@@ -139,7 +138,7 @@ def _read_certificate(content: bytes) -> tuple[str, float, float]:
         certificate = x509.load_pem_x509_certificate(content)
         uris = pem.uris(certificate)
         extensions = [item.value for item in certificate.extensions]
-    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, x509.InvalidVersion):
+    except ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, x509.InvalidVersion:
         raise Refusal(Reason.UNAUTHENTICATED, "no certificate that can be read") from None
     if len(uris) != 1:
         raise Refusal(Reason.UNAUTHENTICATED, f"the certificate has {len(uris)} URI names, and needs exactly one")

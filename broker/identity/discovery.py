@@ -18,7 +18,7 @@ MAX_BYTES = 1024 * 1024
 
 
 class Conversation:
-    def __init__(self, issuer: Issuer, client: "httpx.AsyncClient") -> None:
+    def __init__(self, issuer: Issuer, client: httpx.AsyncClient) -> None:
         self._issuer, self._client = issuer, client
         self.answered_at = ""  # the Date header of the last answer, by which to compare clocks
 

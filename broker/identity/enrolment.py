@@ -40,12 +40,12 @@ class Enrolment(msgspec.Struct, frozen=True):
         return self.expires - self.lifetime_seconds / 3 if self.renews else math.inf
 
 
-def enroll(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
+def enroll(workspace: Workspace, agent: str, terms: Enrolment) -> Path:
     with private_files.locked(workspace.folder / "agents"):
         return _issue(workspace, agent, terms)
 
 
-def enrolled(workspace: "Workspace") -> dict[str, Enrolment]:
+def enrolled(workspace: Workspace) -> dict[str, Enrolment]:
     """By agent. Deleting an agent's folder ends its enrolment."""
     found = {}
     for path in sorted(workspace.register_path.glob("*.json")):
@@ -57,7 +57,7 @@ def enrolled(workspace: "Workspace") -> dict[str, Enrolment]:
     return found
 
 
-def renew(workspace: "Workspace", wanted: Callable[[str, Enrolment], bool]) -> list[str]:
+def renew(workspace: Workspace, wanted: Callable[[str, Enrolment], bool]) -> list[str]:
     """Issue the wanted credentials again, and name their agents. Those that do not renew keep their expiry."""
 
     def chosen() -> dict[str, Enrolment]:
@@ -77,13 +77,13 @@ def renew(workspace: "Workspace", wanted: Callable[[str, Enrolment], bool]) -> l
     return list(renewed)
 
 
-def sign_request(workspace: "Workspace", path: Path, spiffe_id: str, lifetime: timedelta) -> bytes:
+def sign_request(workspace: Workspace, path: Path, spiffe_id: str, lifetime: timedelta) -> bytes:
     """A chain for the key in a CSR. The names and extensions that the request asks for are ignored."""
     _require_certificates(workspace)
     try:
         request = x509.load_pem_x509_csr(path.read_bytes())
         key = request.public_key()
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise InputError(f"{path} holds no certificate request in PEM form. {pem.HOW_TO_SAVE}") from None
     if not request.is_signature_valid:
         raise InputError(f"{path} is not signed by its own key")
@@ -95,19 +95,19 @@ def sign_request(workspace: "Workspace", path: Path, spiffe_id: str, lifetime: t
     return workspace.authority.workload_chain(key, spiffe_id, lifetime)
 
 
-def _require_certificates(workspace: "Workspace") -> None:
+def _require_certificates(workspace: Workspace) -> None:
     if not workspace.config.tls.enabled:
         raise InputError("tls.enabled is false, so a certificate would be of no use: enroll with --jwt")
     if workspace.config.tls.client_ca:
         raise InputError("workload certificates come from tls.client_ca: get one from that CA, or enroll with --jwt")
 
 
-def _can_issue(workspace: "Workspace", terms: Enrolment) -> bool:
+def _can_issue(workspace: Workspace, terms: Enrolment) -> bool:
     config = workspace.config
     return "workloads" in config.issuers.local if terms.jwt else config.tls.enabled and not config.tls.client_ca
 
 
-def _issue(workspace: "Workspace", agent: str, terms: Enrolment) -> Path:
+def _issue(workspace: Workspace, agent: str, terms: Enrolment) -> Path:
     terms = msgspec.structs.replace(terms, issued=time.time())
     contents = {layout.CA: workspace.ca_path.read_bytes()} if workspace.config.tls.enabled else {}
     if terms.jwt:

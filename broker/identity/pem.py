@@ -15,7 +15,7 @@ HOW_TO_SAVE = "PEM is UTF-8 text, not UTF-16, DER or PKCS #12, and has no indent
 def certificates(content: bytes, source: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(content)
-    except (ValueError, x509.InvalidVersion):
+    except ValueError, x509.InvalidVersion:
         raise InputError(f"{source} holds no certificate in PEM form. {HOW_TO_SAVE}") from None
 
 
@@ -24,7 +24,7 @@ def private_key(content: bytes, source: Path) -> PrivateKeyTypes:
         return serialization.load_pem_private_key(content, password=None)
     except TypeError:
         raise InputError(f"{source} is protected by a password, which `openssl pkey` can take off") from None
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise InputError(f"{source} holds no private key in PEM form. {HOW_TO_SAVE}") from None
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from cryptography import x509
 
@@ -19,7 +18,6 @@ from broker.watch import Stamp, stamp
 LIFETIME = timedelta(days=365)
 RENEW_AT = 1 / 3
 
-T = TypeVar("T")
 log = logging.getLogger("broker.keys")
 
 
@@ -60,7 +58,7 @@ def _read(_version: Stamp, key_path: Path, chain_path: Path, client_ca_path: Pat
     return ServerTls(key, chain, pem.read_bundle(client_ca_path), key_path, chain_path, client_ca_path, ca_path)
 
 
-class Follower(Generic[T]):
+class Follower[T]:
     """For a listener to ask at each new connection. `current` is what `build` made of the last good files."""
 
     def __init__(self, read: Callable[[], ServerTls], build: Callable[[ServerTls], T]) -> None:
@@ -109,7 +107,7 @@ def _life_left(path: Path, hosts: tuple[str, ...]) -> float:
     """As a share of the certificate's whole life. One that is unfit for these hosts has none."""
     try:
         leaf = pem.certificates(path.read_bytes(), path)[0]
-    except (FileNotFoundError, InputError):
+    except FileNotFoundError, InputError:
         return 0
     named = {name for name in pem.alternative_names(leaf) if not isinstance(name, x509.UniformResourceIdentifier)}
     starts, expires = leaf.not_valid_before_utc, leaf.not_valid_after_utc

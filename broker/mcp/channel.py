@@ -55,7 +55,7 @@ encode = msgspec.json.Encoder().encode  # keeps the order of members, unlike `js
 def parse(data: bytes) -> Message:
     try:
         message = _decode(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise OutboundError("the answer is not a JSON-RPC message") from None
     if too_deep(message.result, message.error and message.error.data):
         raise OutboundError(f"the answer is nested more than {jsontext.MAX_DEPTH} deep")

@@ -53,7 +53,7 @@ class Exchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
             self._streaming = True
 
-    async def attend(self, work: "asyncio.Task[Any]", *, leaving_cancels: bool) -> None:
+    async def attend(self, work: asyncio.Task[Any], *, leaving_cancels: bool) -> None:
         """Until `work` has ended, in whatever way."""
 
         async def watch() -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from broker.core import calls, jsontext, mcp_calls, mcp_resources, outcomes, tracing
 from broker.core.addresses import is_under
@@ -36,7 +36,6 @@ from broker.service.standing import Caller, as_caller
 CALL_ID_KEY = "a2a-trust-broker/callId"
 """In `_meta`. From a client it is the `id` of `gate.call`; to a server it is an idempotency key."""
 
-T = TypeVar("T")
 log = logging.getLogger("broker.mcp")
 
 
@@ -102,7 +101,7 @@ class Gateway:
             client.cancel()
             raise
 
-    def _forget(self, task: "asyncio.Task[Json]") -> None:
+    def _forget(self, task: asyncio.Task[Json]) -> None:
         self._calls.discard(task)
         if not task.cancelled():
             task.exception()  # its client may have left
@@ -113,7 +112,7 @@ class Gateway:
         text = to_json(args, "arguments", Reason.INVALID_ARGUMENTS) if b"null" in encoded else encoded.decode()
         parsed = None if len(encoded) > jsontext.MAX_BYTES or too_deep(args) else args  # else the decision refuses it
 
-        async def decide(decision: Callable[[Chain], T]) -> T:
+        async def decide[T](decision: Callable[[Chain], T]) -> T:
             return await as_caller(service, caller, "call", decision, target=name, args=text)
 
         def admit(just_read: Watched | None, chain: Chain) -> _Admitted | Served:

@@ -135,7 +135,7 @@ class _Endpoint:
         await exchange.end(None)
 
 
-def _answer_of(work: "asyncio.Task[Json]") -> tuple[Json, int]:
+def _answer_of(work: asyncio.Task[Json]) -> tuple[Json, int]:
     """With the HTTP status that it has since 2026."""
     try:
         return {"result": work.result()}, 200

@@ -133,7 +133,7 @@ class StdioChannel(Channel):
         except OutboundError as error:
             try:  # half an escaped pair, as from text that was cut short, would stop this parser too
                 envelope, said = msgspec.json.decode(line.replace(b"\\ud", b"\\u0"), type=Envelope), error
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 raise error from None
         if envelope.method is None:
             if (answer := self._waiting.get(envelope.id)) and not answer.done():

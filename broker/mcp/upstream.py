@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from mcp import ClientSession, MCPError, types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
@@ -27,7 +27,6 @@ LISTEN_AGAIN_AFTER_S = 5.0
 PROBE_TIMEOUT_S = 3.0
 DISCOVER_TIMEOUT_S = 10.0  # some older servers never answer a method that they do not know
 
-T = TypeVar("T")
 log = logging.getLogger("broker.mcp")
 
 
@@ -45,7 +44,7 @@ class Connection:
     async def shake_hands(self, timeout_s: float) -> None:
         try:
             await asyncio.wait_for(self.session.discover(), min(DISCOVER_TIMEOUT_S, timeout_s / 2))
-        except (MCPError, ValidationError, RuntimeError, TimeoutError):
+        except MCPError, ValidationError, RuntimeError, TimeoutError:
             try:
                 await self.session.initialize()
             except MCPError as error:
@@ -122,7 +121,7 @@ class Upstream:
             raise OutboundError(str(renewed), sent=False)
         return renewed
 
-    async def ask(self, question: Callable[[Connection], Awaitable[T]], timeout_s: float) -> T:
+    async def ask[T](self, question: Callable[[Connection], Awaitable[T]], timeout_s: float) -> T:
         """Raises OutboundError, TimeoutError, or MCPError for an error that the server answered with."""
         for last_try in (False, True):
             connection = await self.connected()
@@ -157,9 +156,9 @@ class Upstream:
         try:
             if connection.channel.is_open:
                 await asyncio.wait_for(connection.session.list_tools(), PROBE_TIMEOUT_S)
-        except (OutboundError, TimeoutError):
+        except OutboundError, TimeoutError:
             return False
-        except (MCPError, ValidationError):
+        except MCPError, ValidationError:
             pass
         return connection.channel.is_open
 

@@ -92,7 +92,7 @@ class Response:
     @classmethod
     async def to(
         cls, address: Address, method: str, headers: Mapping[str, str], body: bytes | None, timeout_s: float | None
-    ) -> "Response":
+    ) -> Response:
         """Returns once the head has come. `timeout_s` covers reading the rest too."""
         loop = asyncio.get_running_loop()
         deadline = None if timeout_s is None else loop.time() + timeout_s

@@ -39,7 +39,7 @@ class GrpcPeer:
             encoded = await call
             return await self._read(exchange, call, encoded)
 
-    async def events(self, exchange: Exchange) -> AsyncGenerator[Json, None]:
+    async def events(self, exchange: Exchange) -> AsyncGenerator[Json]:
         call, secret = await self._start(exchange)
         with self._errors(call, secret):
             async for encoded in call:

@@ -35,7 +35,7 @@ class HttpPeer:
             exchange.activated = response.headers.get(self._extensions_header, "")
             return self._read(exchange, response.status, await read_body(response, MAX_MESSAGE_BYTES))
 
-    async def events(self, exchange: Exchange) -> AsyncGenerator[Json, None]:
+    async def events(self, exchange: Exchange) -> AsyncGenerator[Json]:
         async with self._request(exchange, "text/event-stream") as response:
             exchange.activated = response.headers.get(self._extensions_header, "")
             if response.content_type != "text/event-stream":  # an error before the first event is plain JSON

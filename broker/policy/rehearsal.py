@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from broker.core import approvals, calls, delegation, jsontext, outcomes, tasks
 from broker.core.amounts import Cap
@@ -14,7 +14,6 @@ from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
 from broker.policy.reach import Names, cut
 
-T = TypeVar("T")
 Outcome = Literal["allow", "ask", "deny"]
 
 
@@ -38,7 +37,7 @@ class _Empty:
         return []
 
 
-def rehearsals_under(policy: Policy) -> Callable[[frozenset[str], Names], "Rehearsal"]:
+def rehearsals_under(policy: Policy) -> Callable[[frozenset[str], Names], Rehearsal]:
     """Each is for a user with certain roles who uses only certain names, and costs nothing for the policy's others."""
 
     @lru_cache(maxsize=256)
@@ -89,7 +88,7 @@ class Rehearsal:
         outcomes.report(chain, leave.call_id, leave.run, outcomes.Report("done", _json(request.id), request.id))
         return verdict, jsontext.decode(leave.args, "arguments", Reason.INVALID_ARGUMENTS)
 
-    def _decide(self, act: Callable[[], T], chain: Chain | None, approve: bool = False) -> tuple[Verdict, T | None]:
+    def _decide[T](self, act: Callable[[], T], chain: Chain | None, approve: bool = False) -> tuple[Verdict, T | None]:
         try:
             return ALLOWED, act()
         except Refusal as refusal:

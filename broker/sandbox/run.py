@@ -91,7 +91,7 @@ def run_unconfined(settings: SandboxSettings, command: Sequence[str], script: by
 
 
 def _gather(
-    process: "subprocess.Popen[bytes]", settings: SandboxSettings, stop: Callable[[], None], output_folder: int
+    process: subprocess.Popen[bytes], settings: SandboxSettings, stop: Callable[[], None], output_folder: int
 ) -> Outcome:
     assert process.stdin and process.stdout and process.stderr
     process.stdin.close()

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import functools
 import mmap
-import os
 import socket
 import stat
 from collections.abc import Iterator

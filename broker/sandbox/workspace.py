@@ -112,7 +112,7 @@ class Workspace:
                             total += max(status.st_blocks * 512, 512)
                         if stat.S_ISDIR(status.st_mode):
                             folders.append(entry.path)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 continue
             except PermissionError:
                 if os.lstat(folder).st_ctime_ns >= started_ns:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from broker import wire
 from broker.core import (
@@ -31,8 +30,6 @@ from broker.identity.grants import GrantClaims
 from broker.service import queries, views
 from broker.service.runtime import Service, line_of
 from broker.v1 import broker_pb2 as pb
-
-T = TypeVar("T")
 
 _OUTCOMES: dict[int, outcomes.How] = {
     pb.ReportRequest.OUTCOME_DONE: "done",
@@ -256,7 +253,7 @@ class AgentApi:
 
         return await self._service.as_holder(agent, token, action, on_job, must_be_open=False)
 
-    async def _deliver(self, admitted: Awaitable[tuple[T, Sending | None]]) -> T:
+    async def _deliver[T](self, admitted: Awaitable[tuple[T, Sending | None]]) -> T:
         """Shield this: a message that is admitted must be sent even if its caller has gone, as no repeat sends it."""
         answer, sending = await admitted
         if sending:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -24,8 +24,6 @@ from broker.service.runtime import MAX_WAIT_MS, Service
 from broker.store.log import LAST_POSITION, TOPICS, Log
 from broker.text import snake_case
 from broker.v1 import audit_pb2 as pb
-
-T = TypeVar("T")
 
 USUAL_PAGE, LONGEST_PAGE = 100, 1000
 
@@ -112,7 +110,7 @@ class AuditApi:
         subject = wire.name(request.person, "person")
         return await erase_person(self._service, tenant, subject, person.id, request.rewrite)
 
-    async def read_matching(self, person: Person, wanted: Filter, work: Callable[[Log, dict[str, Any]], T]) -> T:
+    async def read_matching[T](self, person: Person, wanted: Filter, work: Callable[[Log, dict[str, Any]], T]) -> T:
         """No RPC. For a search of several steps: `work` gets the filter's terms, held to the person's tenant."""
         resolved = await self._wanted(person, pb.Filter(**msgspec.structs.asdict(wanted)))
         return await self._sealer.read(lambda log: work(log, resolved))

@@ -36,7 +36,7 @@ class Target(NamedTuple):
     facts: dict[str, Any]
 
 
-async def erase_person(service: "Service", tenant: str, person: str, operator: str, rewrite: bool) -> pb.Erasure:
+async def erase_person(service: Service, tenant: str, person: str, operator: str, rewrite: bool) -> pb.Erasure:
     sealer, done = service.sealer, pb.Erasure()
     await sealer.seal()
     person = await sealer.read(lambda log: id_as_recorded(log, ["user", "by"], person, tenant))
@@ -53,7 +53,7 @@ async def erase_person(service: "Service", tenant: str, person: str, operator: s
     return done
 
 
-async def sweep(service: "Service") -> None:
+async def sweep(service: Service) -> None:
     if retention_ms := service.workspace.config.audit.retention:
         erased = await _sweep(service, "retention", {"kind": Kind.TASK_CLOSED}, retention_ms, _expire_tasks)
         erased |= await _sweep(service, "system retention", {"trace_id": SYSTEM}, retention_ms, _expire_system)
@@ -66,7 +66,7 @@ Step = Callable[[Ledger, Authority], object]
 
 
 async def _sweep(
-    service: "Service", name: str, wanted: dict[str, str], age_ms: int, plan: Callable[[Log, list[Record]], Step | None]
+    service: Service, name: str, wanted: dict[str, str], age_ms: int, plan: Callable[[Log, list[Record]], Step | None]
 ) -> bool:
     """Does what `plan` says about each record, once it is old enough. True if there was something to do."""
     now, acted = service.store.clock(), False

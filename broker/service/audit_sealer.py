@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -18,8 +17,6 @@ from broker.store import Store
 from broker.store.backend import StoreError
 from broker.store.log import Head, Log
 from broker.workspace import Workspace
-
-T = TypeVar("T")
 
 SEAL_SECONDS = 2.0  # each seal holds up a request or two; whoever reads the log has it sealed first
 LOOK_SECONDS = 5.0  # with no new records, the key may be new
@@ -53,7 +50,7 @@ class Sealer:
     def signer(self) -> Signer:
         return Signer(log_name(self._workspace), self._workspace.keyring("audit").current[1])
 
-    async def read(self, work: Callable[[Log], T]) -> T:
+    async def read[T](self, work: Callable[[Log], T]) -> T:
         try:
             return await self._store.backend.log(work)
         except StoreError as error:

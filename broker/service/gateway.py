@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from broker.core import remote_ids, remote_requests, strictjson
 from broker.core.amounts import Cap
@@ -21,8 +21,6 @@ from broker.service.published import Publisher
 from broker.service.relay import exchange_for
 from broker.service.runtime import Service
 from broker.service.standing import Caller, as_caller
-
-T = TypeVar("T")
 
 MAX_REFERENCES = 100
 
@@ -64,7 +62,7 @@ class Gateway:
         task = await self._ask(call, leave, call.method)
         return handoff.for_client(task, call.params.get("historyLength"))
 
-    async def events(self, call: Call) -> AsyncGenerator[Json, None]:
+    async def events(self, call: Call) -> AsyncGenerator[Json]:
         """The client may go at any time. The first event is fetched even so, for the task's ID."""
         events = self._events(call)
         first = asyncio.ensure_future(anext(events))
@@ -86,7 +84,7 @@ class Gateway:
             return {"task": handoff.for_client(task, history)}
         return answer
 
-    async def _events(self, call: Call) -> AsyncGenerator[Json, None]:
+    async def _events(self, call: Call) -> AsyncGenerator[Json]:
         sending, request = None, call.params
         if call.method == messages.STREAM:
             sending, request = await self._admit(call)
@@ -111,7 +109,7 @@ class Gateway:
 
     async def _events_by_asking(
         self, call: Call, leave: Leave, sending: Sending | None, request: Json
-    ) -> AsyncGenerator[Json, None]:
+    ) -> AsyncGenerator[Json]:
         """A stream from an agent that has none, for a message that was sent before, or for a subscriber to 0.3."""
         if sending:
             answer = await self._first_answer(call, sending, request)
@@ -208,7 +206,7 @@ class Gateway:
         task_id, cancels = call.params.get("id", ""), call.method == messages.CANCEL
         return remote_requests.read(chain, call.agent, call.method, task_id, cancels=cancels)
 
-    def _decide(self, call: Call, decision: Callable[[Chain], T]) -> Awaitable[T]:
+    def _decide[T](self, call: Call, decision: Callable[[Chain], T]) -> Awaitable[T]:
         def traced(chain: Chain) -> T:
             call.trace_id = chain.task.id
             return decision(chain)
@@ -217,7 +215,7 @@ class Gateway:
         return as_caller(self._service, call.caller, action, traced, target=call.agent)
 
 
-async def _abandon(first: "asyncio.Future[Any]", events: AsyncGenerator[Json, None]) -> None:
+async def _abandon(first: asyncio.Future[Any], events: AsyncGenerator[Json]) -> None:
     await asyncio.gather(first, return_exceptions=True)
     await events.aclose()
 

@@ -36,7 +36,7 @@ class _Fetched:
     notes: dict[str, str]
 
 
-def client_for(folder: Path, remote: Remote, endpoint: str = "") -> "GuardedClient":
+def client_for(folder: Path, remote: Remote, endpoint: str = "") -> GuardedClient:
     """Without an `endpoint`, for fetching the card."""
     from broker.outbound.http import GuardedClient  # a broker without remote agents never loads it
 
@@ -49,7 +49,7 @@ def client_for(folder: Path, remote: Remote, endpoint: str = "") -> "GuardedClie
     return GuardedClient(remote.egress, credential, folder=folder)
 
 
-async def keys_of(remote: Remote, client: "GuardedClient") -> Keys | None:
+async def keys_of(remote: Remote, client: GuardedClient) -> Keys | None:
     return read_keys(await read_source(remote.keys, MAX_JWKS_BYTES, client), remote.keys) if remote.keys else None
 
 

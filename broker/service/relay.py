@@ -117,7 +117,7 @@ class Relay:
         await self._note(leave, answer, answer, False)
         return self._shown(leave, task)
 
-    async def events(self, leave: Leave, exchange: Exchange, sending: Sending | None) -> AsyncGenerator[Json, None]:
+    async def events(self, leave: Leave, exchange: Exchange, sending: Sending | None) -> AsyncGenerator[Json]:
         """The first event, and each change of state, is durable before it is passed on."""
         assembly, noted, count = progress.Assembly(leave.task_id, leave.context_id), None, 0
         holds_back = self._has_schema(leave)

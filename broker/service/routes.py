@@ -23,7 +23,7 @@ class Route:
     card_hash: str
     card: Card
     endpoint: Endpoint
-    client: "GuardedClient"
+    client: GuardedClient
     peer: Peer
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from broker.config import Webhook
 from broker.core import card_checks, endings, refusals, remote_reports
@@ -38,7 +38,6 @@ from broker.workspace import Workspace
 if TYPE_CHECKING:
     from broker.service.remote_work import RemoteWork
 
-T = TypeVar("T")
 
 TICK_SECONDS = 0.25
 DRAIN_SECONDS = 10
@@ -71,7 +70,7 @@ class Service:
     @asynccontextmanager
     async def running(
         cls, workspace: Workspace, policy_path: Path | None, store: Store | None = None
-    ) -> AsyncIterator["Service"]:
+    ) -> AsyncIterator[Service]:
         """With a policy file, put it in force and follow its changes. Without, leave the store's policy be."""
         loaded = stamp(policy_path)
         policy = load_policy(policy_path) if policy_path else None
@@ -116,11 +115,11 @@ class Service:
         if "://" not in self.workspace.store_url and source == source_of(path):
             await self.install(load_policy(path), path)
 
-    def decide(self, decision: Callable[[Ledger, Authority], T], tenant: str = "") -> Awaitable[T]:
+    def decide[T](self, decision: Callable[[Ledger, Authority], T], tenant: str = "") -> Awaitable[T]:
         """Each tenant waits in a line of its own. The line without a name is for people and the broker's own work."""
         return self.store.run(lambda ledger: decision(ledger, self.policies.authority(ledger)), tenant)
 
-    def as_holder(
+    def as_holder[T](
         self,
         agent: str,
         token: str,
@@ -172,7 +171,7 @@ class Service:
             task.user.tenant,
         )
 
-    async def poll(self, look: Callable[[], Awaitable[tuple[T, Sequence[str]]]], wait_ms: int) -> T:
+    async def poll[T](self, look: Callable[[], Awaitable[tuple[T, Sequence[str]]]], wait_ms: int) -> T:
         """Repeat `look` while it names rows to wait on. Other processes' changes are noticed within half a second."""
         give_up_at, pause = time.monotonic() + min(wait_ms, MAX_WAIT_MS) / 1000, 0.01
         while True:
@@ -215,7 +214,7 @@ class Service:
             pass
 
     @cached_property
-    def remote_work(self) -> "RemoteWork":
+    def remote_work(self) -> RemoteWork:
         from broker.service.remote_work import RemoteWork  # slow to import, and of no use without remote agents
 
         return RemoteWork(self)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from broker.core import endings, refusals, standing, tasks
 from broker.core.authority import Authority
@@ -10,8 +9,6 @@ from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.reasons import Refusal
 from broker.service.runtime import Service, line_of
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -22,7 +19,7 @@ class Caller:
     traceparent: str = ""
 
 
-async def as_caller(
+async def as_caller[T](
     service: Service, caller: Caller, action: str, decision: Callable[[Chain], T], *, target: str = "", args: str = ""
 ) -> T:
     """One transaction either way. Refusals are recorded, as by `Service.as_holder`."""

@@ -29,7 +29,7 @@ class KnownKeys(Row, kw_only=True):
 class KeyRecorder:
     """Writes a record when a key comes or goes, by whatever means its file was changed."""
 
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: Service) -> None:
         workspace = service.workspace
         self._service = service
         self._paths = {name: workspace.keyring_path(name) for name in KEYRINGS}
@@ -70,7 +70,7 @@ def _note_keys(ledger: Ledger, name: str, ids: list[str]) -> None:
 class Renewer:
     """Renews the credentials in agents/, for the agents that the policy still has."""
 
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: Service) -> None:
         self._service = service
         self._seen: Stamp = ()
         self._next_look = 0.0

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from broker.core import endings, remote_requests
 from broker.core.authority import Authority
@@ -14,8 +13,6 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.remote_requests import Leave
 from broker.core.remote_state import ENDED, RemoteJob
 from broker.service.runtime import Service
-
-T = TypeVar("T")
 
 MAX_OPEN = 5000
 MAX_FOR_A_JOB = 32  # subscribing and repeating a message cost no budget, so one job could otherwise take them all
@@ -28,7 +25,7 @@ class Watch:
         self._refusal: Refusal | None = None
         self._waiting: asyncio.Timeout | None = None
 
-    async def during(self, work: Awaitable[T]) -> T:
+    async def during[T](self, work: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(0 if self._refusal else None) as self._waiting:
                 result = await work

@@ -38,7 +38,7 @@ log = logging.getLogger("broker.webhook")
 
 
 class Announcer:
-    def __init__(self, service: "Service", settings: Webhook) -> None:
+    def __init__(self, service: Service, settings: Webhook) -> None:
         self._service = service
         self._url = settings.url
         self._secret = Secret(env=settings.secret_env or "", file=settings.secret_file or "")

@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TypeVar
 
 from broker.errors import InputError
 from broker.sql.dialects import Dialect
@@ -18,7 +17,6 @@ Schema = Mapping[str, Mapping[str, Mapping[str, str]]]
 """{schema: {table: {column: type}}}"""
 Tenant = str | int | None
 
-V = TypeVar("V")
 
 MASK = "***"
 _INTEGER_TYPE = re.compile(r"(?:(?:tiny|small|medium|big)?(?:int|integer|serial)|int[248]|int64)\b", re.IGNORECASE)
@@ -158,7 +156,7 @@ class Catalog:
         return exact if dialect.name == "bigquery" else f"{column} = {value} AND {exact}"
 
 
-def _entries(mapping: Mapping[str, V], where: str) -> Iterable[tuple[str, V]]:
+def _entries[V](mapping: Mapping[str, V], where: str) -> Iterable[tuple[str, V]]:
     if not isinstance(mapping, Mapping) or not all(isinstance(name, str) and name for name in mapping):
         raise InputError(f"{where} is not of the form {{schema: {{table: {{column: type}}}}}}")
     return mapping.items()

@@ -117,11 +117,11 @@ class PostgresExecutor:
             raise QueryFailed(_TOO_LONG) from None
         except psycopg.Error as error:
             raise self._results.failure(_safe_message(error)) from None
-        except (RecursionError, ValueError):  # valid to the server, such as JSON that is nested thousands deep
+        except RecursionError, ValueError:  # valid to the server, such as JSON that is nested thousands deep
             raise QueryFailed("a value is nested too deeply, too long or not valid Unicode") from None
 
     def _collect(self, cursor: psycopg.Cursor[Row], statement: bytes) -> Rows:
-        with closing(cast(Generator[Row, None, None], cursor.stream(statement))) as stream:
+        with closing(cast(Generator[Row], cursor.stream(statement))) as stream:
             first = list(islice(stream, 1))
             if not first:  # a stream describes its columns only with a row
                 cursor.execute(statement + b" LIMIT 0", binary=True)

@@ -24,7 +24,7 @@ class Relation:
     columns: Columns
     starred: bool = False  # some came through `*` from a table, and the query never named them
     open: bool = False  # it has more columns, whose names depend on data
-    scope: "Scope | None" = None  # of the SELECT whose result it is
+    scope: Scope | None = None  # of the SELECT whose result it is
 
     @cached_property
     def names(self) -> frozenset[str | None]:
@@ -78,7 +78,7 @@ class Cte:
 
 @dataclass(eq=False)
 class Scope:
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     ctes: dict[str, Cte] = field(default_factory=dict)
     later_ctes: set[str] = field(default_factory=set)  # not yet defined, but the engine would find them
     sources: list[Source] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Scope:
     reads: list[Read] = field(default_factory=list)
     conditions: list[exp.Expr] = field(default_factory=list)  # of joins, and not yet checked
 
-    def outwards(self) -> Iterator["Scope"]:
+    def outwards(self) -> Iterator[Scope]:
         scope: Scope | None = self
         while scope:
             yield scope
@@ -101,14 +101,14 @@ class Scope:
                 raise Rejected("define each CTE before those that read it")
         return None
 
-    def source(self, name: str, having: str | None = None) -> tuple["Scope", Source] | None:
+    def source(self, name: str, having: str | None = None) -> tuple[Scope, Source] | None:
         for scope in self.outwards():
             for source in scope.sources:
                 if source.name == name and (having is None or source.relation.has(having)):
                     return scope, source
         return None
 
-    def column(self, name: str) -> tuple["Scope", Source | None] | None:
+    def column(self, name: str) -> tuple[Scope, Source | None] | None:
         """Where an unqualified name is found: in a source, or (None) among the aliases."""
         for scope in self.outwards():
             for source in scope.sources:

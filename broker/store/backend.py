@@ -1,14 +1,13 @@
 """What a database must do. It holds opaque rows and records, and knows none of the rules."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from broker.core.ledger import RowSource
 from broker.core.records import Entry, decode_record
 from broker.errors import InputError
 from broker.store.log import Log
 
-T = TypeVar("T")
 Changes = list[tuple[str, bytes | None]]
 
 
@@ -36,7 +35,7 @@ class Backend(RowSource, Protocol):
         With `may_guess`, `read` may answer "absent" without looking, and leave it to `commit` to check.
         """
 
-    async def reading(self, work: Callable[[], T]) -> T:
+    async def reading[T](self, work: Callable[[], T]) -> T:
         """Run what calls `read` and `read_range`."""
 
     async def commit(self, changes: Changes, entries: list[Entry], erased: list[tuple[str, int]]) -> None:
@@ -51,7 +50,7 @@ class Backend(RowSource, Protocol):
         rows = await self.log(lambda log: list(log.sql.execute(query, (task, first, limit))))
         return [Entry(decode_record(body), body, text) for body, text in rows]
 
-    async def log(self, work: Callable[[Log], T]) -> T:
+    async def log[T](self, work: Callable[[Log], T]) -> T:
         """Run `work` in a thread, on a connection of its own."""
 
     def close(self) -> None: ...

@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from broker.core.ledger import Ledger, Row, RowCache
 from broker.core.reasons import Reason, Refusal
@@ -13,8 +13,6 @@ from broker.core.records import Entry
 from broker.store.backend import Backend, StoreError, WrongGuess
 from broker.store.clock import SteadyClock, wall_clock_ms
 from broker.store.fairness import FairQueue
-
-T = TypeVar("T")
 
 MAX_QUEUED = 4096
 MAX_WAITED_FOR = 48
@@ -75,7 +73,7 @@ class Store:
     def queued(self) -> int:
         return len(self._queue)
 
-    def run(self, decision: Callable[[Ledger], T], tenant: str = "") -> asyncio.Future[T]:
+    def run[T](self, decision: Callable[[Ledger], T], tenant: str = "") -> asyncio.Future[T]:
         """Queue a decision. What it returns must not hold rows that the caller reads later: they go on changing."""
         if self._closed:
             raise Refusal(Reason.UNAVAILABLE, "the broker is stopping")

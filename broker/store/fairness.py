@@ -4,18 +4,15 @@ import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Generic, TypeVar
 
 from broker.core.reasons import Reason, Refusal
-
-T = TypeVar("T")
 
 SMALL_BYTES = 16 * 1024  # for such requests, the length of the queue is bound enough
 _FREE = nullcontext()
 LONG_LINE, PATIENCE_SECONDS = 256, 2.0
 
 
-class FairQueue(Generic[T]):
+class FairQueue[T]:
     def __init__(self) -> None:
         self._lines: OrderedDict[str, deque[tuple[float, T]]] = OrderedDict()
         self._returned: deque[T] = deque()

@@ -64,7 +64,7 @@ class Sql(Protocol):
     def scrub(self, *, rewrite: bool) -> bool:
         """Overwrite what the files still hold of deleted data. False if some may be left."""
 
-    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+    def unload(self, table: str) -> Generator[tuple[Any, ...]]:
         """Every row, in a form that any backend's `load` takes."""
 
     def filling(self) -> AbstractContextManager[object]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import psycopg
@@ -32,8 +32,6 @@ from broker.store.log import Log
 from broker.store.mirror import Mirror
 from broker.store.postgres_link import Link
 from broker.store.postgres_log import Pool
-
-T = TypeVar("T")
 
 ANNOUNCED_BYTES = 4096  # of a larger row, other brokers hear only that it has changed
 
@@ -82,7 +80,7 @@ class Postgres(Backend):
         self._guessed = [] if may_guess and self._seen is not None else None
         return Turn(int(now), self._catch_up(int(commits), news.decode().split() if news else []))
 
-    async def reading(self, work: Callable[[], T]) -> T:
+    async def reading[T](self, work: Callable[[], T]) -> T:
         worker = greenlet(work)
         worker.gr_context = copy_context()
         step = worker.switch()
@@ -151,7 +149,7 @@ class Postgres(Backend):
             with suppress(StoreError):
                 await self._ask("ROLLBACK")
 
-    async def log(self, work: Callable[[Log], T]) -> T:
+    async def log[T](self, work: Callable[[Log], T]) -> T:
         return await asyncio.to_thread(self._pool.run, lambda sql: work(Log(sql)))
 
     def close(self) -> None:

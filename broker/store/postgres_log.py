@@ -3,15 +3,13 @@
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import psycopg
 
 from broker.errors import InputError
 from broker.store import postgres_link
 from broker.store.backend import StoreError
-
-T = TypeVar("T")
 
 KEPT_CONNECTIONS = 2
 IDLE_SECONDS = 30  # then a sealer that has gone silent loses its lock, and another takes over
@@ -59,7 +57,7 @@ class PostgresSql:
             self.db.execute("VACUUM FULL state, records, news")
         return False
 
-    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+    def unload(self, table: str) -> Generator[tuple[Any, ...]]:
         self._lift_time_limits()
         with self.db.cursor(binary=True) as cursor:
             for row in cursor.stream(f"SELECT * FROM {table} ORDER BY 1".encode()):
@@ -100,7 +98,7 @@ class Pool:
         self._idle: list[psycopg.Connection[Any]] = []
         self._room = KEPT_CONNECTIONS
 
-    def run(self, work: Callable[[PostgresSql], T]) -> T:
+    def run[T](self, work: Callable[[PostgresSql], T]) -> T:
         try:
             db = self._take()
             try:

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from broker.core.records import Entry
 from broker.errors import InputError
@@ -23,8 +22,6 @@ from broker.store import sqlite_log, sqlite_wal
 from broker.store.backend import Backend, Changes, StoreError, Turn, require_known_format
 from broker.store.clock import wall_clock_ms
 from broker.store.log import Log
-
-T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
@@ -85,7 +82,7 @@ class Sqlite(Backend):
         stale, self._data_version = version != self._data_version, version
         return Turn(wall_clock_ms(), None if stale else ())
 
-    async def reading(self, work: Callable[[], T]) -> T:
+    async def reading[T](self, work: Callable[[], T]) -> T:
         return work()
 
     def read(self, key: str) -> bytes | None:
@@ -134,7 +131,7 @@ class Sqlite(Backend):
         with suppress(sqlite3.Error):  # a failed write may have rolled back already
             self._db.rollback()
 
-    async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def query[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a thread, on a connection of its own, so that it holds up no decision."""
 
         def on_own_connection() -> T:
@@ -146,7 +143,7 @@ class Sqlite(Backend):
 
         return await asyncio.to_thread(on_own_connection)
 
-    async def log(self, work: Callable[[Log], T]) -> T:
+    async def log[T](self, work: Callable[[Log], T]) -> T:
         return await self.query(lambda db: work(Log(sqlite_log.SqliteSql(db, self.path))))
 
     def close(self) -> None:

@@ -95,7 +95,7 @@ class SqliteSql:
         [(busy, _, _)] = self._db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)")
         return rewrite and not busy
 
-    def unload(self, table: str) -> Generator[tuple[Any, ...], None, None]:
+    def unload(self, table: str) -> Generator[tuple[Any, ...]]:
         yield from self._db.execute(f"SELECT * FROM {table}")
 
     def filling(self) -> AbstractContextManager[object]:

@@ -117,7 +117,7 @@ class _Exporter:
             await asyncio.to_thread(closing.join, CLOSING_SECONDS)
 
 
-def _sender(endpoint: str | None) -> "Sender":
+def _sender(endpoint: str | None) -> Sender:
     from broker.telemetry.otlp import Sender
 
     return Sender(endpoint)

@@ -96,7 +96,7 @@ def test_handing_back_is_no_delegation(variant):
 
 class Line(BaseModel):
     sku: str
-    parts: list["Line"] = []
+    parts: list[Line] = []
 
 
 class Order(BaseModel):

@@ -156,7 +156,8 @@ def connect(site):
     [
         b"GET /",
         b"GET / HTTP/1.1\r\nx: ",
-        b"POST /console/link HTTP/1.1\r\nhost: a\r\ncookie: broker-visitor=a\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: ",
+        b"POST /console/link HTTP/1.1\r\nhost: a\r\ncookie: broker-visitor=a\r\n"
+        b"transfer-encoding: chunked\r\n\r\n0\r\nx: ",
     ],
 )
 def test_headers_without_end_are_cut_off(site, start):

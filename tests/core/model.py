@@ -17,7 +17,7 @@ def allowed(entries):
 @dataclass(eq=False)
 class Grant:
     agent: str
-    parent: "Grant | None"
+    parent: Grant | None
     holds: set
     calls: set
     cap: dict

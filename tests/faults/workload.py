@@ -41,7 +41,7 @@ class Holder:
     agent: str
     token: str
     id: str
-    parent: "Holder | None" = None
+    parent: Holder | None = None
     job: str = ""
     gates: dict = field(default_factory=dict)
 
@@ -95,7 +95,7 @@ class Client:
                     self._history.operations.append((name, refusal.cause or refusal.reason))
                 if refusal.reason not in NO_VERDICT or not tries_left or self._workload.stopping:
                     raise
-            except (Crashed, ToolFailed):
+            except Crashed, ToolFailed:
                 self._history.operations.append((name, "ok"))
                 raise
             else:

@@ -144,7 +144,7 @@ class SignedEvidence(Evidence):
     def read(self, data):
         try:
             file = self._signed(**json.loads(data))
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+        except ValueError, TypeError, AttributeError, LookupError, RecursionError:
             raise Unusable from None
         report = evidence.verify(file, [self._signer.public])
         jsontext.encode(report)

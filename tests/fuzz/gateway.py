@@ -179,7 +179,7 @@ class HttpRequests(Target):
     def read(self, data):
         try:
             scope, body = self._request(**json.loads(data))
-        except (ValueError, TypeError, AttributeError, RecursionError):
+        except ValueError, TypeError, AttributeError, RecursionError:
             raise Unusable from None
         start, *rest = self._hub.run(self._exchange(scope, body))
         self._vendor.reset()

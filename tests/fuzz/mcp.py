@@ -113,7 +113,7 @@ class _Gateway(Target):
         try:
             sent = [(name.encode(), filled(value, self._secrets)) for name, value in headers.items()]
             scope = {"type": "http", "method": verb + "", "path": "/mcp", "headers": sent, "state": {}}
-        except (ValueError, TypeError, AttributeError):
+        except ValueError, TypeError, AttributeError:
             raise Unusable from None
         self._heard.clear()
         start, *rest = self.hub.run(self._exchange(scope, body))
@@ -165,7 +165,7 @@ class Requests(_Gateway):
         try:
             request = json.loads(data)
             verb, headers, body = request["verb"], request["headers"], json.dumps(request["body"]).encode()
-        except (ValueError, TypeError, LookupError, RecursionError):  # then all of it is the body
+        except ValueError, TypeError, LookupError, RecursionError:  # then all of it is the body
             verb, headers, body = "POST", _request(OLDER, "")["headers"], data
         if '\\"error\\"' in self.send(verb, headers, body):  # a refusal
             raise Unusable
@@ -223,7 +223,7 @@ class Definitions(_Gateway):
     def read(self, data):
         try:
             self.results = {**json.loads(data)}
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise Unusable from None
         policy = self.hub.engine.service.policy
         listed, listing = self.hub.run(self._look(policy.servers["json"]))
@@ -242,7 +242,7 @@ class Definitions(_Gateway):
         upstream = Upstream(server, self.folder)
         try:
             return await upstream.ask(look, 30)
-        except (OutboundError, MCPError, ValidationError):
+        except OutboundError, MCPError, ValidationError:
             raise Unusable from None
         finally:
             await upstream.close()

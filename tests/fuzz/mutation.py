@@ -35,7 +35,7 @@ class Mutator:
             for _ in range(dice.choice((1, 1, 1, 2, 3))):
                 self._change(*dice.choice(_places(root)), dice)
             mutated = json.dumps(root[0] if root else None).encode()
-        except (RecursionError, IndexError):
+        except RecursionError, IndexError:
             return data
         return mutated if len(mutated) <= MAX_BYTES else data
 

@@ -60,5 +60,5 @@ def driver(variant, part):
 def _parsed(text):
     try:
         return json.loads(text)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return text
