@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from google.protobuf.message import Message
 
@@ -19,10 +19,11 @@ from broker.errors import InputError
 from broker.eventloop import new_event_loop
 from broker.gate import admin, agents, blocking
 from broker.gate.clients import AgentClient, PersonClient
-
-if TYPE_CHECKING:
-    from broker.store import Store
-    from broker.workspace import Workspace
+lazy from broker.service.api import handlers
+lazy from broker.service.runtime import Service
+lazy from broker.store import Store
+lazy from broker.telemetry.tracing import exporting
+lazy from broker.workspace import Workspace
 
 StrPath = str | os.PathLike[str]
 
@@ -73,10 +74,6 @@ class Engine:
         store: Store | None,
         started: concurrent.futures.Future[None],
     ) -> None:
-        from broker.service.api import handlers
-        from broker.service.runtime import Service
-        from broker.telemetry.tracing import exporting
-
         self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         async with Service.running(workspace, policy_path, store) as self.service, exporting(self.service):
             self._handlers = handlers(self.service)
@@ -141,8 +138,6 @@ class Hub[A: AgentClient, P: PersonClient]:
     @classmethod
     def embedded(cls, policy: StrPath, state: StrPath) -> Self:
         """Run a broker in this process. `state` is created if need be, and other processes may share it."""
-        from broker.workspace import Workspace
-
         path = Path(policy).absolute()
         return cls(Engine(Workspace.ensure(Path(state), path), path))
 

@@ -3,10 +3,10 @@
 import asyncio
 import sys
 
+lazy import uvloop
+
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         return asyncio.new_event_loop()
-    import uvloop
-
     return uvloop.new_event_loop()

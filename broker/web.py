@@ -19,6 +19,8 @@ from broker.errors import InputError
 from broker.identity.server_tls import Follower, ServerTls
 from broker.service.runtime import DRAIN_SECONDS, Service
 from broker.telemetry import scraping
+lazy from broker.a2a import http as a2a
+lazy from broker.mcp import edge as mcp
 
 MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
 REQUEST_SECONDS = 60  # for its head to arrive, and again for its body
@@ -33,9 +35,6 @@ def edges(listener: str) -> dict[str, Edge]:
     for_people: dict[str, Edge] = {ROOT: console.edge, "/healthz": _health}
     if listener == "console":
         return for_people
-    from broker.a2a import http as a2a
-    from broker.mcp import edge as mcp
-
     return {
         a2a.PREFIX: a2a.edge,
         mcp.PATH: mcp.gateway,

@@ -8,7 +8,9 @@ from datetime import timedelta
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy import certifi
 
 from broker.config import Config, commented_yaml
 from broker.errors import InputError
@@ -16,10 +18,10 @@ from broker.files import load_yaml
 from broker.identity import private_files, spiffe
 from broker.identity.issuer import LocalIssuer
 from broker.identity.keyring import Keyring
-
-if TYPE_CHECKING:  # embedded mode needs no certificates, so these load on first use
-    from broker.identity.authority import Authority
-    from broker.identity.server_tls import ServerTls
+lazy from broker.identity import enrolment
+lazy from broker.identity.authority import Authority
+lazy from broker.identity.server_tls import ServerTls, keep_current, read_tls
+lazy from broker.policy import load_policy
 
 CONFIG_FILE = "broker.yaml"
 KEYRINGS = ("grants", "audit", "cards", "issuer")
@@ -39,8 +41,6 @@ class Workspace:
         workspace = cls(_absolute(folder), config or Config())
         config_path, policy_path = workspace.folder / CONFIG_FILE, workspace.policy_path
         if policy:
-            from broker.policy import load_policy
-
             load_policy(policy)
         text = (policy or files("broker") / "starter_policy.yaml").read_bytes()
         _claim(workspace.folder)
@@ -114,8 +114,6 @@ class Workspace:
 
     @cached_property
     def authority(self) -> Authority:
-        from broker.identity.authority import Authority
-
         return Authority(self.folder / "tls", self.config.trust_domain)
 
     @property
@@ -124,8 +122,6 @@ class Workspace:
         tls = self.config.tls
         if not tls.certificate:
             return self.authority.roots_path
-        import certifi
-
         return self.path(tls.ca or certifi.where())
 
     @property
@@ -143,8 +139,6 @@ class Workspace:
 
     def server_tls(self, *, renew: bool = False) -> ServerTls:
         """What to serve with now. A certificate from the local CA is renewed first if it is due."""
-        from broker.identity.server_tls import keep_current, read_tls
-
         tls = self.config.tls
         key_path = chain_path = self.server_chain_path
         if tls.key:
@@ -167,8 +161,6 @@ class Workspace:
 
         A running broker renews them there, by default only if they have the usual lifetime.
         """
-        from broker.identity import enrolment
-
         spiffe_id = spiffe_id or spiffe.default_id(self.config.trust_domain, agent)
         renews = lifetime == ENROLLED_LIFETIME if renews is None else renews
         terms = enrolment.Enrolment(spiffe_id, jwt, lifetime.total_seconds(), renews)
@@ -184,8 +176,6 @@ def _absolute(folder: Path | str) -> Path:
 
 def _named_from(folder: Path, policy: Path) -> str:
     """Relative if it can be, so that a project may move. The file must load, or a mistyped name would be kept."""
-    from broker.policy import load_policy
-
     load_policy(policy)
     with suppress(ValueError):  # on another drive
         return os.path.relpath(policy.parent.resolve() / policy.name, folder.resolve())

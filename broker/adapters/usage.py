@@ -5,6 +5,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+lazy import genai_prices
+
 from broker.gate.spending import Reservation
 
 Rates = tuple[float, float]
@@ -38,8 +40,6 @@ class Prices:
             return (usage.input * rates[0] + usage.output * rates[1]) / 1e6
         if model in self._unknown:
             return 0
-        import genai_prices
-
         counted = genai_prices.Usage(
             input_tokens=usage.input, output_tokens=usage.output, cache_read_tokens=min(usage.cached, usage.input)
         )

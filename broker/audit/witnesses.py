@@ -10,6 +10,8 @@ from broker.core.remote import Credential
 from broker.identity import private_files
 from broker.store.log import Head
 from broker.workspace import Workspace
+lazy from broker.outbound.guard import OutboundError
+lazy from broker.outbound.http import GuardedClient
 
 SUFFIX = ".checkpoint"
 POST_SECONDS = 5
@@ -38,9 +40,6 @@ class Witnesses:
             log.error("audit.witnesses[%d] did not take the checkpoint: %s", number, error)
 
     async def _post(self, witness: Witness, head: Head) -> None:
-        from broker.outbound.guard import OutboundError
-        from broker.outbound.http import GuardedClient  # slow to import
-
         credential = witness.credential.build() if witness.credential else Credential()
         client = GuardedClient(witness.egress(), credential, folder=self._workspace.folder)
         headers = {"Content-Type": "text/plain; charset=utf-8"}

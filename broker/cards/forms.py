@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+lazy from a2a.compat.v0_3.types import AgentCard
+
 from broker.core.documents import as_doubles, canonical
 from broker.protocol.schema import MESSAGES, Field, Json
 
@@ -21,8 +23,6 @@ def payloads(card: Json) -> Iterator[tuple[str, bytes]]:
     yield "pruned-no-schemes", canonical({name: value for name, value in known.items() if name != "securitySchemes"})
     yield "pruned-pyjson", _python_json(as_doubles(known))
     if "url" in card:
-        from a2a.compat.v0_3.types import AgentCard  # slow to import, and seldom reached
-
         with suppress(ValueError):  # it is no 0.3 card, so no 0.3 signer signed it
             model = AgentCard.model_validate(card).model_dump(exclude_defaults=True, exclude_none=True, by_alias=True)
             yield "v03-pyjson", _python_json(_without_empties(model))

@@ -9,6 +9,8 @@ from typing import Annotated
 
 import msgspec
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from broker.audit import drawing, evidence, evidence_file, merkle, notes
 from broker.audit.notes import Checkpoint, PublicKey, Unproven
@@ -22,6 +24,11 @@ from broker.core import strictjson
 from broker.errors import InputError
 from broker.gate.blocking import Admin
 from broker.text import visible
+lazy from broker.audit import whole_log
+lazy from broker.service.audit_sealer import public_keys
+lazy from broker.store import continuity, open_backend
+lazy from broker.store.backend import StoreError
+lazy from broker.workspace import Workspace
 
 MAX_NOTE_BYTES = 1024 * 1024
 KeyOption = Annotated[Path | None, typer.Option("--key", help="The log's public keys, from `broker audit key`.")]
@@ -103,15 +110,6 @@ def checkpoint(
 
 
 def _verify_log(folder: Path, key: Path | None, paths: list[Path]) -> Report:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from broker.audit import whole_log
-    from broker.service.audit_sealer import public_keys
-    from broker.store import continuity, open_backend
-    from broker.store.backend import StoreError
-    from broker.workspace import Workspace
-
     workspace = Workspace.open(folder)
     if not continuity.exists(workspace):
         raise InputError(f"{workspace.store_url} does not exist: there is no log to verify")

@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 from typing import Annotated, Any
+lazy import asyncio
+lazy import ipaddress
+lazy from urllib.parse import urlsplit
 
 import typer
 
@@ -19,6 +22,10 @@ from broker.errors import InputError
 from broker.files import read_file
 from broker.protocol.schema import Json
 from broker.text import visible
+lazy from broker.cards.sources import read_source
+lazy from broker.loopback import is_loopback
+lazy from broker.outbound.guard import OutboundError
+lazy from broker.outbound.http import GuardedClient
 
 app = command_group("Verify Agent Cards, and manage the registry of remote agents.")
 app.add_typer(card_registry.app)
@@ -122,14 +129,6 @@ def _parse(source: str, networks: list[str] | None) -> Json:
 def _read(source: str, limit: int, networks: list[str] | None) -> bytes:
     if not is_url(source):
         return read_file(Path(source), limit)
-    import asyncio
-    import ipaddress
-    from urllib.parse import urlsplit
-
-    from broker.cards.sources import read_source
-    from broker.loopback import is_loopback
-    from broker.outbound.guard import OutboundError
-    from broker.outbound.http import GuardedClient
 
     async def fetch() -> bytes:
         allowed = tuple(str(ipaddress.ip_network(network, strict=False)) for network in networks or ())

@@ -6,8 +6,14 @@ import io
 import os
 import sys
 from typing import Any
+lazy from importlib.metadata import version
+
+lazy import typer
 
 from broker.errors import InputError
+lazy from broker.cli.output import report_error
+lazy from broker.core.reasons import Refusal
+lazy from broker.files import unknown
 
 # Name to summary. Each is the module of that name in this package, whose `app` is a Typer.
 COMMANDS = {
@@ -48,8 +54,6 @@ def main() -> None:
     if name in ("--help", "-h"):
         print(usage())
     elif name == "--version":
-        from importlib.metadata import version
-
         number = version("a2a-trust-broker")
         print(f'{{"version": "{number}"}}' if "--json" in arguments else number)
     else:
@@ -61,11 +65,6 @@ def main() -> None:
 
 
 def run(name: str, arguments: list[str]) -> int:
-    import typer
-
-    from broker.cli.output import report_error
-    from broker.core.reasons import Refusal
-
     as_json = "--json" in (name, *arguments)
     try:
         if name not in COMMANDS:
@@ -89,8 +88,6 @@ def run(name: str, arguments: list[str]) -> int:
 
 
 def _no_command(name: str) -> str:
-    from broker.files import unknown
-
     if name.startswith("-"):
         return f"{name} goes after a command, and `broker --help` lists those"
     return unknown("command", name, COMMANDS)

@@ -3,15 +3,13 @@
 import json
 from collections.abc import Container, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from broker.errors import InputError
 from broker.files import parse_duration
-
-if TYPE_CHECKING:
-    from broker.workspace import Workspace
+lazy from broker.workspace import Workspace
 
 DEFAULT_DIR = Path("state")
 DirOption = Annotated[Path, typer.Option("--dir", envvar="BROKER_DIR", help="The working folder.")]
@@ -36,8 +34,6 @@ def workspace_if_any(folder: Path) -> Workspace | None:
     """None only if no folder was named, and the default one is absent or is some other program's."""
     if folder == DEFAULT_DIR and not (folder / "broker.yaml").exists():
         return None
-    from broker.workspace import Workspace
-
     return Workspace.open(folder)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -30,9 +30,10 @@ from broker.policy.explain import USER, explain
 from broker.policy.exposure import exposures
 from broker.policy.reach import Edit
 from broker.policy.replay import Replay, Replayer
-
-if TYPE_CHECKING:
-    from broker.workspace import Workspace
+lazy from broker.store import continuity
+lazy from broker.store.backend import StoreError
+lazy from broker.store.history import latest_tasks
+lazy from broker.workspace import Workspace
 
 app = command_group("Check, explain, test and compare policies.")
 
@@ -148,10 +149,6 @@ def schema(as_json: JsonOption = False) -> None:
 
 
 async def _replay(workspace: Workspace, replayer: Replayer, count: int) -> Replay:
-    from broker.store import continuity
-    from broker.store.backend import StoreError
-    from broker.store.history import latest_tasks
-
     if continuity.exists(workspace):
         store = await continuity.open_store(workspace)
         try:

@@ -12,6 +12,7 @@ import typer
 
 from broker.cli.output import JsonOption, print_done, print_json
 from broker.errors import InputError
+lazy from broker.adapters import drafts
 
 
 def draft(
@@ -20,8 +21,6 @@ def draft(
     as_json: JsonOption = False,
 ) -> None:
     """Write a starting policy for an agent and all below it. This imports the module, and so runs its code."""
-    from broker.adapters import drafts
-
     source, _, path = target.rpartition(":")
     if not (source and path):
         raise InputError(f"write {target!r} as MODULE:AGENT, such as app.agents:triage")

@@ -19,6 +19,8 @@ from broker.service.worker import Worker
 from broker.telemetry.logs import log_records, logging_to_standard_error
 from broker.workers import supervising
 from broker.workspace import Workspace
+lazy from broker.server import serving
+lazy from broker.service.runtime import Service
 
 app = command_group("Run the broker.")
 
@@ -46,9 +48,6 @@ def serve(
 
 @asynccontextmanager
 async def _one_broker(workspace: Workspace, worker: Worker | None) -> AsyncIterator[dict[str, str]]:
-    from broker.server import serving  # a supervisor has no use for these
-    from broker.service.runtime import Service
-
     async with Service.running(workspace, workspace.policy_path) as service:
         service.worker = worker
         service.store.listeners.append(log_records)

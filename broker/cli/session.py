@@ -21,6 +21,7 @@ from broker.gate.blocking import Admin
 from broker.gate.credentials import is_jwt
 from broker.gate.values import from_json
 from broker.text import bare_token
+lazy from broker.workspace import Workspace
 
 ANSWER_SECONDS = 60.0
 
@@ -49,8 +50,6 @@ def session(
         with Admin.connect(server, token, ca=ca, timeout=ANSWER_SECONDS) as admin:
             yield admin
         return
-
-    from broker.workspace import Workspace
 
     with closing(Engine(Workspace.open(folder), None)) as engine:
         if token:
@@ -83,8 +82,6 @@ def after_policy_edits(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        from broker.workspace import Workspace
-
         if not options["server"]:
             with closing(Engine(Workspace.open(options["folder"]), None)) as engine:
                 asyncio.run_coroutine_threadsafe(engine.service.catch_up(), engine.loop).result()

@@ -19,6 +19,8 @@ from broker.errors import InputError
 from broker.files import unknown
 from broker.policy import load_policy
 from broker.text import visible
+lazy from broker.sql.drafting import draft
+lazy from broker.sql.grants import grants_script
 
 app = command_group("Check queries, and set up a database for the SQL guard.")
 
@@ -64,8 +66,6 @@ def grants(
     as_json: JsonOption = False,
 ) -> None:
     """Print a PostgreSQL script: the role, its column grants and row-level security."""
-    from broker.sql.grants import grants_script
-
     chosen, settings, alternatives = _chosen(file or named, folder, tool, roles)
     if settings.dialect == "sqlite":
         print("note: SQLite has no grants. This is for the same tables in PostgreSQL.", file=sys.stderr)
@@ -87,8 +87,6 @@ def schema(
     as_json: JsonOption = False,
 ) -> None:
     """Draft a tool's `sql` section from a live database, without columns that look sensitive."""
-    from broker.sql.drafting import draft
-
     section = asdict(draft(database, schemas or ()))
     if as_json:
         print_json(section)

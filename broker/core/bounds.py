@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+lazy import re2
+
 from broker.core import commands, globs, sql
 from broker.core.addresses import absolute_path, host_matches, is_under, parse_email, url_host
 
@@ -33,8 +35,6 @@ def is_number(value: Any) -> bool:
 @lru_cache(maxsize=4096)
 def compile_pattern(pattern: str) -> Any:
     """Raises ValueError unless it is RE2 syntax, which matches in linear time."""
-    import re2
-
     options = re2.Options()
     options.log_errors = False
     try:

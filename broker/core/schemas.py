@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+lazy import jsonschema_rs
 
 from broker.core import jsontext
 from broker.core.arguments import ANY_MEMBER, LISTS, shown
@@ -34,8 +35,6 @@ class Schema:
 
     def __init__(self, source: JsonSchema, *, closed: bool = True) -> None:
         """Without `closed`, it means just what the standard says: for what someone else promises to return."""
-        import jsonschema_rs
-
         self._source = source
         text = jsontext.encode(source)
         closer = _Closer(source)

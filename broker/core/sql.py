@@ -3,16 +3,15 @@
 The limit is a sorted tuple of "schema.table.column", with `*` for every column of a table.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from broker.core.reasons import Reason, Refusal
-
-if TYPE_CHECKING:
-    from broker.core.limits import ArgumentLimits, Arguments
-    from broker.sql import SqlGuard
-    from broker.sql.catalog import Catalog
+lazy from broker.core.limits import ArgumentLimits, Arguments
+lazy from broker.sql.catalog import Catalog
+lazy from broker.sql.dialects import dialect_named
+lazy from broker.sql.guard import REVISION, SqlGuard
 
 Columns = tuple[str, ...]
 
@@ -34,14 +33,9 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
         return tuple(sorted(f"{table}.{name}" for table, names in tables for name in names))
 
     def catalog(self, columns: Columns | None = None) -> Catalog:
-        from broker.sql.catalog import Catalog
-        from broker.sql.dialects import dialect_named
-
         return Catalog(dialect=dialect_named(self.dialect), **self._part(columns))
 
     def guard(self, columns: Columns | None = None) -> SqlGuard:
-        from broker.sql import SqlGuard  # loads sqlglot, which only those who use such a tool should pay for
-
         caps = {
             name: getattr(self, name) for name in ("dialect", "functions", "max_rows", "max_offset", "row_security")
         }
@@ -49,8 +43,6 @@ class SqlSettings(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True)
 
     @staticmethod
     def revision() -> str:
-        from broker.sql.guard import REVISION
-
         return REVISION
 
     def _part(self, columns: Columns | None) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from broker import Admin, Denied
 from broker.demo.actor import DATA, Actor
 from broker.gate.blocking import Gate
+lazy from broker.policy import load_policy
+lazy from broker.sql import SqliteExecutor
 
 REFUND = {"amount_usd": 25}
 
@@ -148,9 +150,6 @@ class Tickets(Actor):
 
 class Sql(Actor):
     def __init__(self, name: str, folder: Path) -> None:
-        from broker.policy import load_policy
-        from broker.sql import SqliteExecutor
-
         settings = load_policy(folder / "policy.yaml").tools["run_sql"].sql
         if settings is None:
             raise RuntimeError("run_sql is no SQL tool in this policy")

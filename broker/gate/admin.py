@@ -1,7 +1,7 @@
 """A signed-in person's way in. Answers are the messages of protos/broker/v1/admin.proto."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -12,9 +12,7 @@ from broker.v1 import admin_pb2 as pb
 from broker.v1 import registry_pb2
 from broker.v1.broker_pb2 import Empty
 from broker.v1.switches_pb2 import DisabledList, Switched, SwitchRequest
-
-if TYPE_CHECKING:
-    from broker.audit.client import Audit
+lazy from broker.audit.client import Audit
 
 Decide = pb.DecideApprovalRequest
 
@@ -27,8 +25,6 @@ class Admin(PersonClient):
     @property
     def audit(self) -> Audit:
         """The log, for auditors."""
-        from broker.audit.client import Audit
-
         return Audit(self.rpc)
 
     async def approvals(self) -> list[pb.Approval]:

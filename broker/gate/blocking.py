@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, Self
+from typing import Any, Concatenate, Self
 
 from broker.gate import admin, agents, gates, jobs, spending
 from broker.gate.clients import AgentClient, PersonClient
 from broker.gate.link import run_inline
-
-if TYPE_CHECKING:
-    from broker.gate.blocking_audit import Audit
+lazy from broker.gate.blocking_audit import Audit
 
 
 def _blocking[**P, R](
@@ -96,8 +94,6 @@ class Admin(PersonClient):
     @property
     def audit(self) -> Audit:
         """The log, for auditors."""
-        from broker.gate.blocking_audit import Audit
-
         return Audit(self._twin.audit)
 
     rpc = _blocking(admin.Admin.rpc)

@@ -8,6 +8,7 @@ from broker.errors import InputError
 from broker.gate.credentials import Credentials
 from broker.gate.link import ANSWER_SECONDS, Link, Transport
 from broker.text import bare_token
+lazy from broker.gate.channel import Channel
 
 Addresses = str | Sequence[str]
 
@@ -48,8 +49,6 @@ class AgentClient(Client):
 
         A request that has no answer within `timeout` seconds is refused.
         """
-        from broker.gate.channel import Channel
-
         loaded = credentials if isinstance(credentials, Credentials) else Credentials.load(os.fspath(credentials))
         if not (loaded.certificate or loaded.token()):
             raise InputError("an agent's credentials need a certificate with its key, or a token file")
@@ -68,8 +67,6 @@ class PersonClient(Client):
         tls: bool = True,
     ) -> Self:
         """`address` is the token port, and `token` a person's own. `ca` is needed unless a public CA vouches."""
-        from broker.gate.channel import Channel
-
         trust = Credentials(ca=None if ca is None else os.fspath(ca))
         return cls(Channel(_listed(address), trust, lambda: bare_token(token), tls), timeout)
 

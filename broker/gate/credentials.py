@@ -10,6 +10,7 @@ from typing import Self
 from broker.errors import InputError
 from broker.identity import layout
 from broker.watch import Stamp, stamp
+lazy from broker.identity import pem
 
 RECHECK_SECONDS = 1.0
 
@@ -85,8 +86,6 @@ class Credentials:
     def _read_tls(self) -> None:
         latest = stamp(self.ca_path, self.certificate_path, self.key_path)
         if latest != self._tls_stamp:
-            from broker.identity import pem
-
             ca = pem.read_bundle(self.ca_path) if self.ca_path else None
             if self.key_path and self.certificate_path:
                 self.key, self.certificate = pem.read_pair(self.key_path, self.certificate_path)

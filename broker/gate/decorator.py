@@ -3,16 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from broker.core.reasons import Refusal
 from broker.gate.calling import Call, refuse_generator
 from broker.gate.gates import current_gate
 from broker.gate.holding import Wait
 from broker.gate.link import run_inline
-
-if TYPE_CHECKING:
-    from broker.gate.signatures import TypedSignature
+lazy from broker.gate.signatures import TypedSignature
 
 Hook = Callable[..., Any] | None
 
@@ -38,8 +36,6 @@ def gated(name: Any = None, *, wait: Wait = None, preview: Hook = None, reconcil
         @functools.cache
         def signature() -> TypedSignature:
             """On first use, when the hints' names exist and importing Pydantic is worth it."""
-            from broker.gate.signatures import TypedSignature
-
             return TypedSignature(fn)
 
         async def call(positional: tuple[Any, ...], named: dict[str, Any], *, blocking: bool) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from broker.core import tracing
 from broker.core.policy import Tool
@@ -19,9 +19,8 @@ from broker.gate.link import Link
 from broker.gate.spending import Reservation
 from broker.gate.values import AnyClaim, Budget, Handoff, PendingApproval, Precheck, Status, sendable, to_json
 from broker.v1 import broker_pb2 as pb
-
-if TYPE_CHECKING:
-    from broker.gate import blocking
+lazy from broker.gate import blocking
+lazy from broker.gate.sanitize import sanitize
 
 _PASSES = Precheck(False)
 # A stack, not a token to reset, so that many threads and tasks can enter one gate.
@@ -98,8 +97,6 @@ class GateView:
 
     @cached_property
     def sync(self) -> blocking.Gate:
-        from broker.gate import blocking
-
         return blocking.Gate(self._link.styled(blocking=True), self._holding)
 
     @cached_property
@@ -127,8 +124,6 @@ class GateView:
 
     def sanitize(self, text: str) -> str:
         """Remove images and links to hosts that the policy does not trust, before text is shown to a person."""
-        from broker.gate.sanitize import sanitize
-
         return sanitize(text, list(self._holding.view.trusted_hosts))
 
     def __enter__(self) -> Self:

@@ -16,6 +16,7 @@ from broker.core.amounts import MICROS
 from broker.core.reasons import Reason
 from broker.gate.errors import Denied
 from broker.v1 import broker_pb2 as pb
+lazy from broker.files import parse_duration
 
 
 class Budget(NamedTuple):
@@ -162,8 +163,6 @@ def cap_message(budget: Mapping[str, Any] | Budget | None) -> pb.Budget:
 def _milliseconds(time: Any) -> int:
     if not isinstance(time, str):
         return whole(time.total_seconds() if hasattr(time, "total_seconds") else time, "time", 1000)
-    from broker.files import parse_duration
-
     try:
         return whole(parse_duration(time), "time")
     except ValueError as error:

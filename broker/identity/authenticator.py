@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+lazy from cryptography import x509
+
 from broker.config.issuers import Kind, WorkloadIssuer
 from broker.core.policy import Policy
 from broker.core.principals import Person, User
@@ -14,6 +16,7 @@ from broker.identity import spiffe
 from broker.identity.claims import read_human, read_name
 from broker.identity.tokens import BadToken, TokenVerifier
 from broker.workspace import Workspace
+lazy from broker.identity import pem
 
 MAX_CACHED = 10_000
 MAX_CACHED_CHARS = 4 * 1024 * 1024  # of each kind's tokens: one that lists many groups is large
@@ -130,10 +133,6 @@ def _read_workload(issuer: WorkloadIssuer, claims: dict[str, Any]) -> tuple[Iden
 
 @lru_cache(maxsize=MAX_CACHED)
 def _read_certificate(content: bytes) -> tuple[str, float, float]:
-    from cryptography import x509
-
-    from broker.identity import pem
-
     try:
         certificate = x509.load_pem_x509_certificate(content)
         uris = pem.uris(certificate)

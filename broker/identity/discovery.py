@@ -5,13 +5,12 @@ import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import httpx
 
 from broker.config.issuers import Issuer, key_url
 from broker.core import strictjson
-
-if TYPE_CHECKING:
-    import httpx
 
 TIMEOUT_SECONDS = 5
 MAX_BYTES = 1024 * 1024
@@ -52,7 +51,6 @@ class Conversation:
 @asynccontextmanager
 async def talking_to(issuer: Issuer, locate: Callable[[str], Path]) -> AsyncIterator[Conversation]:
     """Whatever goes wrong in the block is raised as ValueError, with the cause."""
-    import httpx
 
     def client() -> httpx.AsyncClient:
         try:

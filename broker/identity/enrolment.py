@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from cryptography import x509
@@ -19,9 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from broker.errors import InputError
 from broker.identity import layout, pem, private_files
 from broker.identity.authority import new_key
-
-if TYPE_CHECKING:
-    from broker.workspace import Workspace
+lazy from broker.workspace import Workspace
 
 
 class Enrolment(msgspec.Struct, frozen=True):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+lazy from filelock import FileLock
+
 
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
@@ -42,8 +44,6 @@ def sync_folder(folder: Path) -> None:
 
 def locked(folder: Path) -> AbstractContextManager[object]:
     """Keeps other threads and processes from changing `folder`. Not re-entrant."""
-    from filelock import FileLock
-
     make_folder(folder)
     return FileLock(folder / ".lock", mode=0o600)
 

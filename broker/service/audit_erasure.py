@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from broker.audit.terms import id_as_recorded
 from broker.core import erasure
@@ -13,9 +13,7 @@ from broker.core.ledger import Ledger, Row
 from broker.core.records import SYSTEM, Kind, Record, decode_record
 from broker.store.log import LAST_POSITION, Log
 from broker.v1 import audit_pb2 as pb
-
-if TYPE_CHECKING:
-    from broker.service.runtime import Service
+lazy from broker.service.runtime import Service
 
 SWEEP_SECONDS = 60
 ROWS_KEPT_MS = 7 * 24 * 3_600_000  # after a task closes. Longer than a cancellation is retried for.

@@ -25,6 +25,10 @@ from broker.outbound.guard import Blocked, check_address, written_address
 from broker.service.runtime import Service
 from broker.v1 import registry_pb2 as pb
 from broker.v1.broker_pb2 import Empty
+lazy from broker.cards.endpoints import choose_endpoint
+lazy from broker.cards.parsing import BadCard
+lazy from broker.cards.reading import listed_oddities, read_card
+lazy from broker.service import registry
 
 
 class _Entry(NamedTuple):
@@ -86,8 +90,6 @@ class RegistryApi:
 
     async def _refresh(self, person: Person, name: str) -> str:
         remote = await self._service.decide(lambda _, authority: _operated(authority.policy, person, name))
-        from broker.service import registry  # most commands have no use for it
-
         return await registry.refresh(self._service, name, remote)
 
 
@@ -138,10 +140,6 @@ def pin_changes(pin: pins.Pin) -> Iterator[pb.Card.Change]:
 
 
 def _describe(view: pb.Card, pin: pins.Pin, remote: Remote, skills: frozenset[str]) -> None:
-    from broker.cards.endpoints import choose_endpoint
-    from broker.cards.parsing import BadCard
-    from broker.cards.reading import listed_oddities, read_card
-
     card = read_card(json.loads(pin.seen))
     view.skills.extend(skill.get("id", "") for skill in card.skills)
     with suppress(BadCard):  # the settings have changed, and the next fetch will say so

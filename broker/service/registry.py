@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -22,9 +21,7 @@ from broker.errors import InputError
 from broker.outbound.guard import OutboundError
 from broker.protocol.schema import Json
 from broker.service.runtime import Service
-
-if TYPE_CHECKING:
-    from broker.outbound.http import GuardedClient
+lazy from broker.outbound.http import GuardedClient
 
 MAX_NOTE_CHARS = 2000
 _CARD_MEMBERS = frozenset({"url", "supportedInterfaces", "supported_interfaces", "skills", "signatures"})
@@ -38,8 +35,6 @@ class _Fetched:
 
 def client_for(folder: Path, remote: Remote, endpoint: str = "") -> GuardedClient:
     """Without an `endpoint`, for fetching the card."""
-    from broker.outbound.http import GuardedClient  # a broker without remote agents never loads it
-
     credential = remote.credential
     if credential.oauth and not credential.oauth.resource:
         address = endpoint or remote.endpoint or remote.card

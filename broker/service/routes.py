@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from broker.cards.endpoints import choose_endpoint
 from broker.cards.parsing import BadCard
@@ -12,9 +11,9 @@ from broker.outbound.guard import OutboundError
 from broker.outbound.peers import Peer
 from broker.service.registry import client_for
 from broker.service.runtime import Service
-
-if TYPE_CHECKING:
-    from broker.outbound.http import GuardedClient
+lazy from broker.outbound.grpc_peer import GrpcPeer
+lazy from broker.outbound.http import GuardedClient
+lazy from broker.outbound.http_peer import HttpPeer
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Route:
     card_hash: str
     card: Card
     endpoint: Endpoint
-    client: GuardedClient
+    client: "GuardedClient"  # noqa: UP037 - a dataclass reads its annotations, which would load aiohttp
     peer: Peer
 
 
@@ -54,13 +53,5 @@ class Routes:
         except BadCard as fault:
             raise OutboundError(str(fault), sent=False) from None
         client = client_for(self._service.workspace.folder, approved.remote, endpoint.url)
-        peer: Peer
-        if endpoint.binding == "GRPC":
-            from broker.outbound.grpc_peer import GrpcPeer
-
-            peer = GrpcPeer(client, endpoint)
-        else:
-            from broker.outbound.http_peer import HttpPeer
-
-            peer = HttpPeer(client, endpoint)
+        peer = (GrpcPeer if endpoint.binding == "GRPC" else HttpPeer)(client, endpoint)
         return Route(approved.remote, approved.card_hash, card, endpoint, client, peer)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from broker.config import Webhook
 from broker.core import card_checks, endings, refusals, remote_reports
@@ -34,10 +34,8 @@ from broker.store import Store, continuity
 from broker.store.fairness import FairRoom
 from broker.watch import stamp
 from broker.workspace import Workspace
-
-if TYPE_CHECKING:
-    from broker.service.remote_work import RemoteWork
-
+lazy from broker.service.remote_work import RemoteWork
+lazy from broker.service.webhook import Announcer
 
 TICK_SECONDS = 0.25
 DRAIN_SECONDS = 10
@@ -215,8 +213,6 @@ class Service:
 
     @cached_property
     def remote_work(self) -> RemoteWork:
-        from broker.service.remote_work import RemoteWork  # slow to import, and of no use without remote agents
-
         return RemoteWork(self)
 
     async def run_errands(self) -> None:
@@ -248,8 +244,6 @@ class Service:
             self.every(seconds, self.leadership.only_when_leading(work))
 
     def _announce(self, settings: Webhook) -> None:
-        from broker.service.webhook import Announcer  # it loads an HTTP client
-
         announcer = Announcer(self, settings)
         self.closing.push_async_callback(announcer.client.close)
         self.every(2 * TICK_SECONDS, announcer.announce_due)

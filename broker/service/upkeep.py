@@ -5,16 +5,14 @@ import logging
 import math
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 from broker.core.ledger import Ledger, Row
 from broker.core.records import Kind
 from broker.errors import InputError
 from broker.watch import Stamp, stamp
 from broker.workspace import KEYRINGS, Workspace
-
-if TYPE_CHECKING:
-    from broker.service.runtime import Service
+lazy from broker.identity import enrolment, pem
+lazy from broker.service.runtime import Service
 
 RETRY_SECONDS = 60
 
@@ -50,8 +48,6 @@ class KeyRecorder:
     def _ids(self, name: str) -> list[str]:
         if name in KEYRINGS:
             return list(self._service.workspace.keyring(name).public_keys())
-        from broker.identity import pem
-
         path = self._paths[name]
         certificates = pem.certificates(path.read_bytes(), path)
         return list(map(pem.fingerprint, certificates[:1] if name == "server" else certificates))
@@ -89,8 +85,6 @@ class Renewer:
 
 def _renew_due(workspace: Workspace, agents: set[str]) -> float:
     """Returns when the next is due."""
-    from broker.identity import enrolment
-
     now = time.time()
     for agent in enrolment.renew(workspace, lambda agent, terms: agent in agents and terms.due_at <= now):
         log.info("renewed the credentials of %s", agent)

@@ -10,7 +10,6 @@ import logging
 import time
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -24,9 +23,7 @@ from broker.errors import InputError
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient
-
-if TYPE_CHECKING:
-    from broker.service.runtime import Service
+lazy from broker.service.runtime import Service
 
 AT_ONCE = 16
 READ_AT_ONCE = 256

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from broker.errors import InputError
 from broker.sql import sqlite
+lazy from broker.sql.postgres import connect
 
 Column = tuple[str, str, str, str]  # schema, table, name, type
 
@@ -59,8 +60,6 @@ def draft(database: str, schemas: Collection[str] = ()) -> Draft:
 
 
 def _postgres_columns(dsn: str) -> list[Column]:
-    from broker.sql.postgres import connect  # psycopg is optional
-
     with connect(dsn) as connection:
         return [(schema, table, name, kind) for schema, table, name, kind in connection.execute(_POSTGRES_COLUMNS)]
 

@@ -7,15 +7,13 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 from broker.config.telemetry import Telemetry
 from broker.core.records import SYSTEM, Entry, decode_record
 from broker.service.runtime import TICK_SECONDS, Service
 from broker.store.backend import StoreError
-
-if TYPE_CHECKING:
-    from broker.telemetry.otlp import Sender
+lazy from broker.telemetry.otlp import Sender
+lazy from broker.telemetry.spans import Pairing
 
 MAX_WAITING = 50_000
 AT_ONCE = 16  # records, and then decisions get their turn
@@ -60,8 +58,6 @@ async def exporting(service: Service) -> AsyncIterator[None]:
 
 class _Exporter:
     def __init__(self, service: Service) -> None:
-        from broker.telemetry.spans import Pairing
-
         self._settings = service.workspace.config.telemetry
         # The last 7 bytes of a trace ID are random, so every broker picks the same tasks.
         self._threshold = self._settings.sample * 2**56
@@ -118,6 +114,4 @@ class _Exporter:
 
 
 def _sender(endpoint: str | None) -> Sender:
-    from broker.telemetry.otlp import Sender
-
     return Sender(endpoint)

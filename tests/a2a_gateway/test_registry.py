@@ -54,7 +54,7 @@ def test_showing_cards_reads_none_on_the_thread_that_decides(hub, monkeypatch):
 
     readers, read_card = [], reading.read_card
     monkeypatch.setattr(
-        reading, "read_card", lambda card: readers.append(threading.current_thread()) or read_card(card)
+        "broker.service.cards.read_card", lambda card: readers.append(threading.current_thread()) or read_card(card)
     )
     [listed] = hub.operator.rpc("Registry.ListCards", Empty()).cards
     assert listed.endpoint == hub.operator.revoke_card("travel").endpoint != ""

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -13,10 +14,10 @@ import pytest
 
 import broker
 from broker.sandbox import Sandbox, SandboxSettings
-from tests.sandbox.needs import need_sandbox
+from tests.sandbox.needs import lacking, need_sandbox
 
 ORDINARY_USER = 61234
-SYSTEM_PYTHON = "/usr/bin/python3"  # root's own interpreter may lie where no other user can reach it
+PYTHON = Path(sys.executable).resolve()  # without the virtual environment
 
 RUN_AS_ANOTHER_USER = """
 import json, sys, types
@@ -32,17 +33,13 @@ print(json.dumps(getattr(Sandbox(msgspec.convert(settings, SandboxSettings)), to
 
 @pytest.fixture(scope="session")
 def readable_copy():
+    if not all(folder.stat().st_mode & stat.S_IXOTH for folder in PYTHON.parents):
+        lacking(f"an ordinary user cannot reach {PYTHON}")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         for package in (broker, msgspec):
             shutil.copytree(package.__path__[0], Path(folder, package.__name__))
         Path(folder, "run.py").write_text(RUN_AS_ANOTHER_USER)
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
-        if subprocess.run([SYSTEM_PYTHON, "-c", "import msgspec"], cwd=folder, capture_output=True).returncode:
-            # The system's Python is another version than the suite's.
-            version = subprocess.check_output([SYSTEM_PYTHON, "-V"], text=True).split()[1]
-            install = ["install", "--quiet", "--upgrade", "--only-binary=:all:", "--python-version", version]
-            wanted = ["--target", folder, f"msgspec=={msgspec.__version__}"]
-            subprocess.run([sys.executable, "-m", "pip", *install, *wanted], check=True, umask=0o022)
         yield folder
 
 
@@ -70,7 +67,7 @@ def run(request, host, isolation):
             return getattr(Sandbox(msgspec.convert(settings, SandboxSettings)), tool)(code)
         subprocess.run(["chown", "-hR", f"{ORDINARY_USER}:{ORDINARY_USER}", host], check=True)
         done = subprocess.run(
-            [SYSTEM_PYTHON, "-E", f"{request.getfixturevalue('readable_copy')}/run.py"],
+            [PYTHON, "-E", f"{request.getfixturevalue('readable_copy')}/run.py"],
             input=json.dumps([settings, tool, code]),
             user=ORDINARY_USER,
             group=ORDINARY_USER,

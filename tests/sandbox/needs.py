@@ -8,9 +8,13 @@ import pytest
 from broker.sandbox import isolation_fault
 
 
+def lacking(why):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
 def need(program):
     if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        lacking(f"{program} is not installed")
 
 
 def need_sandbox():

@@ -16,6 +16,8 @@ from broker.core.proposals import Proposal
 from broker.core.reasons import Refusal
 from broker.core.rulebook import Rulebook
 from broker.core.sql import SqlSettings
+lazy from broker.sql.confinement import require_confined
+lazy from broker.sql.tokens import Rejected
 
 # By dialect: the revisions that read a column that is named like its table by its bare name, and what came of it.
 _BARE_NAMESAKE = {
@@ -55,9 +57,6 @@ def _is_todays(run: Run, sql: SqlSettings) -> bool:
 
 
 def _excuse(run: Run, sql: SqlSettings, fitting: Sequence[ArgumentLimits], ran: str) -> None:
-    from broker.sql.confinement import require_confined  # loads sqlglot, which only evidence with SQL should pay for
-    from broker.sql.tokens import Rejected
-
     revision = str(run.facts.get("guard", "1"))  # the first was not recorded
     problem = ""
     for limits in fitting:

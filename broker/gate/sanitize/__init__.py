@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 from broker.gate.sanitize.edits import apply, outside
 from broker.gate.sanitize.urls import Hosts
+lazy from broker.gate.sanitize.markdown import read
+lazy from broker.gate.sanitize.tags import tag_edits
 
 MAX_PASSES = 4
 
@@ -35,9 +37,6 @@ def _clean_once(text: str, hosts: Hosts) -> str | None:
     """The same text if it is clean, and None if the parsers cannot vouch for it."""
     if not (_MARKUP.search(text) or hosts.bare_url_edits(text)):
         return text
-    from broker.gate.sanitize.markdown import read
-    from broker.gate.sanitize.tags import tag_edits
-
     # A table cell ends a code span, so code is only what is code both with tables and without.
     for tables in (True, False) if "|" in text else (True,):
         reading = read(text, hosts, tables)
