@@ -1,7 +1,7 @@
 """The connection to each remote agent, made from its approved card and the operator's settings."""
 
 import json
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from broker.cards.endpoints import choose_endpoint
 from broker.cards.parsing import BadCard
@@ -16,13 +16,12 @@ lazy from broker.outbound.http import GuardedClient
 lazy from broker.outbound.http_peer import HttpPeer
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     remote: Remote
     card_hash: str
     card: Card
     endpoint: Endpoint
-    client: "GuardedClient"  # noqa: UP037 - a dataclass reads its annotations, which would load aiohttp
+    client: "GuardedClient"  # noqa: UP037 - a class reads its annotations, which would load aiohttp
     peer: Peer
 
 
