@@ -25,31 +25,33 @@ def require_open(chain: Chain) -> None:
         raise Refusal(Reason.GRANT_ENDED, f"the grant has ended: {grant.state}", hint="Stop now.")
 
 
-def complete(chain: Chain, result_text: str, claimed: list[Claim], written_from: Any = None) -> None:
-    """A result that breaks the agent's schema ends the job as a failure, and is refused."""
+def complete(chain: Chain, result_text: str, claimed: list[Claim]) -> None:
     fingerprint = jsontext.digest(jsontext.encode((result_text, claimed)))
     if _is_repeat(chain, fingerprint):
         return
     require_open(chain)
     if len(chain.grants) > 1 and (pending := approvals.pending_below(chain)):
         raise approvals.waiting_for(pending[0].id)  # pending is never success
+    outcome = Outcome(id=chain.grant.id, result=result_text, claims=claimed, fingerprint=fingerprint)
+    succeed(chain, outcome)
+    chain.ledger.put(outcome)
+
+
+def succeed(chain: Chain, outcome: Outcome, written_from: Any = None) -> None:
+    """For an open grant. A result that breaks the agent's schema ends the job as a failure, and is refused."""
     try:
-        result = checked_result(chain, result_text, written_from)
+        result = checked_result(chain, outcome.result, written_from)
     except Refusal as refusal:
         end(chain, Reason.INVALID_RESULT, failed=True, text={"message": refusal.detail})
         raise
     if chain.authority.policy.agents[chain.grant.agent].result is not None:
-        result_text = msgspec.json.encode(result).decode()  # the schema never saw a repeated key's first value
-    claims.judge(chain, claimed)
-    now = chain.ledger.now
-    chain.ledger.put(Outcome(id=chain.grant.id, result=result_text, claims=claimed, at=now, fingerprint=fingerprint))
-    text = (
-        {"result": masked(result, chain.authority.redacted_names)}
-        if len(result_text) <= RECORDED_RESULT_CHARS
-        else None
-    )
-    lied = any(claim.verdict == "contradicted" for claim in claimed)
-    end(chain, None, failed=lied, text=text, says_more=bool(claimed))
+        outcome.result = msgspec.json.encode(result).decode()  # the schema never saw a repeated key's first value
+    claims.judge(chain, outcome.claims)
+    outcome.at = chain.ledger.now
+    is_short = len(outcome.result) <= RECORDED_RESULT_CHARS
+    text = {"result": masked(result, chain.authority.redacted_names)} if is_short else None
+    lied = "contradicted" in [claim.verdict for claim in outcome.claims]
+    end(chain, None, failed=lied, text=text, says_more=bool(outcome.claims))
 
 
 def give_up(chain: Chain, reason: Reason, message: str, *, failed: bool | None) -> None:

@@ -85,9 +85,12 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
         if seen.state == "completed":
             endings.checked_result(job, seen.result_text, seen.result)
     elif row.state == "completed":
-        endings.complete(job, seen.result_text, [], seen.result)
+        outcome = Outcome(id=grant.id, result=seen.result_text)
+        endings.succeed(job, outcome, seen.result)
         row.reply = seen.reply
-        if not leave.keeps_result:
+        if leave.keeps_result:
+            ledger.put(outcome)
+        elif before in _WAITS:
             ledger.delete(Outcome, grant.id)
     elif row.state in _ENDINGS:
         reason, failed = _ENDINGS[row.state]

@@ -50,6 +50,10 @@ class _OneAnswer(ResponseHandler):
         if self.transport is not None:
             self.transport.pause_reading()
 
+    def resume_reading(self, *args: Any, **named: Any) -> None:
+        if self._reading_paused:  # a reader asks after every read, and each time aiohttp would run its parser
+            super().resume_reading(*args, **named)
+
     def set_exception(self, exc: BaseException, *cause: Any, **named: Any) -> None:
         super().set_exception(exc, *cause, **named)
         content = self._content

@@ -8,6 +8,7 @@ import asyncio
 import os
 import random
 import sqlite3
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -121,7 +122,7 @@ class Sqlite(Backend):
             if min(self._disk_waits) < QUICK_DISK_SECONDS and self._disk_waits[-1] < STALLED_DISK_SECONDS:
                 self._sync()
             else:
-                await asyncio.get_running_loop().run_in_executor(self._sync_thread, self._sync)
+                await self._sync_in_thread()
             self._require_same_file()
             self._checkpointer.after_commit()
         except (sqlite3.Error, OSError) as error:
@@ -152,9 +153,17 @@ class Sqlite(Backend):
         self._checkpointer.close()
         self._db.close()
 
-    def _sync(self) -> None:
+    def _sync_in_thread(self) -> asyncio.Future[None]:
+        """Returns once the thread runs. Otherwise it would get the interpreter lock only when the loop fell idle."""
+        (running := threading.Lock()).acquire()
+        synced = self._sync_thread.submit(self._sync, running.release)
+        running.acquire()
+        return asyncio.wrap_future(synced)
+
+    def _sync(self, on_start: Callable[[], None] = lambda: None) -> None:
         began = time.perf_counter() - time.thread_time()
-        self._db.execute("COMMIT")
+        on_start()
+        self._db.commit()
         self._disk_waits.append(time.perf_counter() - time.thread_time() - began)
 
     def _require_same_file(self) -> None:
