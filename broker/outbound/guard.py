@@ -33,7 +33,7 @@ class Blocked(OSError):
 def check_address(text: str, egress: Egress, *, encrypted: bool) -> None:
     try:
         address = ipaddress.ip_address(text)
-    except ValueError:  # aiohttp before 3.14 takes any digits and dots for an address
+    except ValueError:
         raise Blocked(f"{text} is not an address in its usual form") from None
     loopback = address.is_loopback
     if any(address in network for network in _CARRY_IPV4):
