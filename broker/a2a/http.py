@@ -28,6 +28,7 @@ Headers = list[tuple[bytes, bytes]]
 
 _TRACE = extension.TRACE_HEADER.lower().encode()
 _LISTS = (b"a2a-extensions", b"x-a2a-extensions")
+_JSON, _A2A_JSON = b"application/json", b"application/a2a+json"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -44,9 +45,8 @@ class HttpGateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         name, _, below = scope["raw_path"].decode("latin-1").removeprefix(PREFIX).partition("/")
         path, verb = f"/{below}".rstrip("/"), scope["method"]
-        dialect, call = Dialect(is_rest=bool(path) or verb != "POST"), None
+        dialect, call, headers = Dialect(is_rest=bool(path) or verb != "POST"), None, headers_of(scope)
         try:
-            headers = headers_of(scope)
             if verb == "GET" and (path in ("", *CARD_PATHS) or scope["path"] == KEYS_PATH):
                 return await self._publish(scope, headers, name, send)
             caller = await caller_of(self._service, scope, headers)
@@ -69,7 +69,8 @@ class HttpGateway:
         except Exception as error:
             status, answer = dialect.error(as_fault(error))
         more = _answer_headers(call, dialect) if call else []
-        await _respond(send, status, _encode(answer), [*more, (b"cache-control", b"no-store")])
+        more.append((b"cache-control", b"no-store"))
+        await _respond(send, status, _encode(answer), more, _rest_media_type(headers) if dialect.is_rest else _JSON)
         return None
 
     async def _publish(self, scope: Scope, headers: dict[bytes, str], name: str, send: Send) -> None:
@@ -111,9 +112,15 @@ def _answer_headers(call: Call, dialect: Dialect) -> Headers:
     return headers
 
 
-async def _respond(send: Send, status: int, body: bytes, headers: Headers) -> None:
+def _rest_media_type(headers: dict[bytes, str]) -> bytes:
+    """A2A 1.0.1 has a type of its own for this binding. A client of 1.0.0 names only plain JSON, and gets that."""
+    named = f"{headers.get(b'content-type')} {headers.get(b'accept')}".lower().encode()
+    return _JSON if _JSON in named and _A2A_JSON not in named else _A2A_JSON
+
+
+async def _respond(send: Send, status: int, body: bytes, headers: Headers, media_type: bytes = _JSON) -> None:
     if status != 304:
-        headers += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        headers += [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
     if status == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     await send({"type": "http.response.start", "status": status, "headers": headers})

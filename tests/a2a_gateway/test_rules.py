@@ -312,6 +312,23 @@ def test_bad_requests(alice, body, headers, status, code):
     assert (response.status_code, response.json()["error"]["code"]) == (status, code)
 
 
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({}, "application/a2a+json"),
+        ({"Content-Type": "application/a2a+json"}, "application/a2a+json"),
+        ({"Content-Type": "application/json", "Accept": "application/a2a+json, */*"}, "application/a2a+json"),
+        ({"Content-Type": "Application/JSON; charset=utf-8"}, "application/json"),
+        ({"Accept": "application/json"}, "application/json"),
+    ],
+)
+def test_http_json_has_a2as_media_type_unless_the_client_knows_only_plain_json(alice, headers, expected):
+    answers = [alice.http.get(alice.path + path, headers=alice.headers | headers) for path in ("/tasks", "/tasks/none")]
+    assert [(each.status_code, each.headers["content-type"]) for each in answers] == [(200, expected), (404, expected)]
+    over_jsonrpc = alice.http.post(alice.path, content=b"{}", headers=alice.headers | headers)
+    assert over_jsonrpc.headers["content-type"] == "application/json"
+
+
 def test_cards_point_at_the_broker_and_show_strangers_nothing_of_the_vendor(gateway, vendor, alice):
     path = f"{alice.path}/.well-known/agent-card.json"
     public = alice.http.get(path, headers={"Host": "evil.example"})
