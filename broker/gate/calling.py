@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -19,6 +18,7 @@ from broker.gate import results
 from broker.gate.errors import ApprovalRequired, Denied, ToolFailed, denied
 from broker.gate.holding import Holding, Wait, new_id
 from broker.gate.link import NEEDS_ASYNC_GATE, Link, ToolTimeout
+from broker.gate.paths import followed
 from broker.gate.values import arguments_json, from_json, sendable
 from broker.v1 import broker_pb2 as pb
 
@@ -191,7 +191,7 @@ class Call:
         return jsontext.decode(self._request.args_json.encode(), "arguments", Reason.INVALID_ARGUMENTS)
 
     def _checked(self, args: Any) -> dict[str, Any]:
-        return self._rules.check(self._request.tool, args, self._holding.facts, os.path.realpath)
+        return self._rules.check(self._request.tool, args, self._holding.facts, followed)
 
     def _check_paths(self, args: Any) -> None:
         if self._rules.has_paths(self._request.tool):

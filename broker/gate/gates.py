@@ -1,6 +1,5 @@
 """The gate: all that an agent can do under one grant."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
@@ -16,6 +15,7 @@ from broker.gate.errors import Denied
 from broker.gate.holding import Holding, Wait, new_id
 from broker.gate.jobs import Job
 from broker.gate.link import Link
+from broker.gate.paths import followed
 from broker.gate.spending import Reservation
 from broker.gate.values import AnyClaim, Budget, Handoff, PendingApproval, Precheck, Status, sendable, to_json
 from broker.v1 import broker_pb2 as pb
@@ -112,12 +112,12 @@ class GateView:
         holding = self._holding
         try:
             try:
-                holding.rules.check(tool, args, holding.facts, os.path.realpath)
+                holding.rules.check(tool, args, holding.facts, followed)
             except Refusal:
                 if tool not in holding.rules.tools or values.plain_json(args):
                     raise
                 as_sent = values.from_json(values.arguments_json(args))  # `call` takes a Path or a model too
-                holding.rules.check(tool, as_sent, holding.facts, os.path.realpath)
+                holding.rules.check(tool, as_sent, holding.facts, followed)
         except Refusal as refusal:
             return Precheck(True, refusal.reason, refusal.detail)
         return _PASSES

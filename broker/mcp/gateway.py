@@ -22,6 +22,7 @@ from broker.core.redaction import hidden_in, masked
 from broker.core.rulebook import Rulebook
 from broker.errors import InputError
 from broker.gate.holding import new_id
+from broker.gate.paths import followed
 from broker.gate.values import from_json, to_json
 from broker.mcp import results
 from broker.mcp.catalog import Catalog, Watched
@@ -175,7 +176,7 @@ class Gateway:
         """What the ledger cannot see: where links lead on this machine, and the server's own schema."""
         name = plan.tool.name
         try:
-            checked = plan.rules.check(name, args, plan.facts, os.path.realpath)
+            checked = plan.rules.check(name, args, plan.facts, followed)
             for limits in plan.rules.access[name]:
                 self._keep_out_of_working_folder(limits.paths, checked)
             if plan.definition:
@@ -192,9 +193,15 @@ class Gateway:
             if is_under(self._folder, os.path.realpath(roots[-1])):
                 for path in values_at(args, argument):
                     is_path = isinstance(path, str) and "\0" not in path  # another role's limits may have let it in
-                    if is_path and is_under(os.path.realpath(path).casefold(), self._folder.casefold()):
+                    if is_path and self._may_be_in_working_folder(path):
                         detail = f"{argument}: in the broker's working folder"
                         raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint=f"Change {argument}.")
+
+    def _may_be_in_working_folder(self, path: str) -> bool:
+        try:
+            return is_under(followed(path).casefold(), self._folder.casefold())
+        except OSError:
+            return True
 
     async def _run_code(self, plan: _Plan, args: Json) -> Ending:
         assert plan.sandboxed

@@ -115,6 +115,20 @@ def test_the_gate_follows_symbolic_links_and_the_broker_records_the_refusal(hub_
         root.call("read_report", {"path": str(reports / "hr/up/q3.csv")}, must_not_run)
 
 
+def test_links_cannot_hide_their_end_behind_a_path_that_is_too_long_to_look_at(hub_with, tmp_path):
+    path = reports = tmp_path / "reports"
+    reports.mkdir()
+    for _ in range(17):  # each short link stands for a long name
+        (path / ("d" * 250)).mkdir()
+        (path / "a").symlink_to("d" * 250)
+        path /= "a"
+    (path / "out").symlink_to(tmp_path)
+    assert (path / "out").samefile(tmp_path)
+    root = hub_with(tools={"read_report": {"args": {"path": {"path_under": str(reports)}}}}).start()
+    with refused("argument_not_allowed"):
+        root.call("read_report", {"path": str(path / "out/policy.yaml")}, must_not_run)
+
+
 def nested(depth):
     value = []
     for _ in range(depth):
