@@ -2,9 +2,11 @@
 
 import inspect
 import json
+from annotationlib import Format
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, get_type_hints
+from types import SimpleNamespace
+from typing import Annotated, Any, Union, get_args, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -25,15 +27,14 @@ class _DoesNotFit(Denied, ToolFailed):
 
 class TypedSignature:
     def __init__(self, fn: Callable[..., Any]) -> None:
-        parameters = list(inspect.signature(fn).parameters.values())
+        parameters = list(inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values())
         if any(parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY) for parameter in parameters):
             raise TypeError("a tool's arguments need names: it cannot take *args or positional-only parameters")
         self.owners = int(bool(parameters) and parameters[0].name in ("self", "cls"))
         self._signature = inspect.Signature(parameters[self.owners :])
         self._named = {each.name: each for each in parameters[self.owners :] if each.kind is not each.VAR_KEYWORD}
-        hints = get_type_hints(fn, include_extras=True)
         self._adapters: dict[str, TypeAdapter[Any]] = {
-            name: TypeAdapter(_hint(each, hints)) for name, each in self._named.items()
+            name: TypeAdapter(_hint(fn, each)) for name, each in self._named.items()
         }
 
     def to_json(self, positional: tuple[Any, ...], named: dict[str, Any], tool: Tool | None) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class TypedSignature:
             if default is parameter.empty:
                 if not (tool and tool.schema and "default" in tool.schema.get("properties", {}).get(name, {})):
                     raise _invalid(name, "is required")
-            elif default is not None:
+            elif default is not None and not isinstance(default, sentinel):
                 given[name] = default
         return {name: self._dump(name, value) for name, value in given.items()}
 
@@ -82,8 +83,23 @@ class TypedSignature:
         return plain
 
 
-def _hint(parameter: inspect.Parameter, hints: dict[str, Any]) -> Any:
-    hint = hints.get(parameter.name, Any)
+def _declared(fn: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """One hint alone, since those that check nothing, such as the result's, may name what only a type checker sees."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    generics = getattr(fn, "__type_params__", ())
+    alone = SimpleNamespace(__annotations__={"it": parameter.annotation}, __wrapped__=fn, __type_params__=generics)
+    try:
+        return get_type_hints(alone, include_extras=True)["it"]
+    except NameError as error:
+        advice = "import it outside `if TYPE_CHECKING`, with `lazy import` if need be"
+        raise TypeError(f"the hint of {parameter.name} is needed to check it, but {error}: {advice}") from None
+
+
+def _hint(fn: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    hint = _declared(fn, parameter)
+    if isinstance(parameter.default, sentinel) and parameter.default in get_args(hint):  # no caller can send it
+        return Union[*(each for each in get_args(hint) if each is not parameter.default)]
     if isinstance(parameter.default, FieldInfo):
         return Annotated[(hint, *parameter.default.metadata, None)]
     return hint | None if parameter.default is None else hint

@@ -2,13 +2,19 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+lazy from uuid import UUID
 
 import pytest
 from pydantic import BaseModel, Field
 
 from broker import gated
 from tests.support.fleet import refused
+
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+UNSET = sentinel("UNSET")
 
 
 class Filter(BaseModel):
@@ -130,3 +136,21 @@ def test_an_async_function_is_not_admitted_by_a_blocking_gate(gate):
     with pytest.raises(TypeError):
         gate.call("issue_refund", {"amount_usd": 1}, tool)
     assert gate.call("issue_refund", {"amount_usd": 1}, lambda amount_usd: "paid") == "paid"
+
+
+def test_only_the_hints_of_arguments_need_to_exist(gate):
+    @gated("read_contact")
+    def find[N: int](who: UUID, page: N, note: str | UNSET = UNSET) -> Fraction:
+        return who.int, page, note is UNSET
+
+    @gated("read_contact")
+    def share(part: list[Fraction]):
+        raise AssertionError("it ran unchecked")
+
+    with gate:
+        assert find("0" * 32, 1) == (0, 1, True)
+        assert find("0" * 32, 2, "hello") == (0, 2, False)
+        with refused("invalid_arguments"):
+            find("0" * 32, "one")
+        with pytest.raises(TypeError, match=r"hint of part .* 'Fraction' is not defined"):
+            share([1])
