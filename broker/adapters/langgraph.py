@@ -253,7 +253,7 @@ for _method in ("stream", "astream"):
 
 
 def _declares_a_tool(value: Any) -> bool:
-    return isinstance(value, dict) and not {"role", "content"} & value.keys()
+    return isinstance(value, Mapping) and not {"role", "content"} & value.keys()
 
 
 def _run_by(tool: BaseTool) -> list[Graph]:
@@ -271,7 +271,7 @@ def _middleware(wrapper: Any) -> list[Gated]:
 
 
 def _shown(seat: Seat, tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
-    if isinstance(tool, dict) or not seat.injected(tool.name):
+    if not isinstance(tool, BaseTool) or not seat.injected(tool.name):
         return tool
     parameters = seat.shown(tool.name, schema_of(tool))
     return {

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, LazyImportType
 from typing import Any
 
 from broker.errors import InputError
@@ -77,7 +77,7 @@ def hosted_tools(declared: Iterable[Any]) -> list[str]:
     names: list[str] = []
     for tool in declared:
         if (
-            not isinstance(tool, dict)
+            not isinstance(tool, Mapping)
             or tool.get("type") in ("function", "custom")
             or any(map(tool.get, _FUNCTION_KEYS))
         ):
@@ -117,15 +117,24 @@ def mentioned[T](fn: Any, kind: type[T]) -> list[T]:
     if code := getattr(fn, "__code__", None):
         names = set(_names(code))
         owner = getattr(getattr(fn, "__self__", None), "__dict__", {})
-        values += [scope[name] for scope in (fn.__globals__, owner) for name in sorted(names) if name in scope]
+        values += [
+            _imported(scope[name]) for scope in (fn.__globals__, owner) for name in sorted(names) if name in scope
+        ]
         values += [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
         for cell in fn.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
                 values.append(cell.cell_contents)
     for value in values.copy():
-        if isinstance(value, dict | list | tuple):
-            values += value.values() if isinstance(value, dict) else value
+        if isinstance(value, dict | frozendict | list | tuple):
+            values += value.values() if isinstance(value, Mapping) else value
     return list({id(value): value for value in values if isinstance(value, kind)}.values())
+
+
+def _imported(value: Any) -> Any:
+    """A module's dictionary holds a stand-in for each `lazy import` that no code has used yet."""
+    with suppress(ImportError):  # the function cannot use it either
+        return value.resolve() if isinstance(value, LazyImportType) else value
+    return None
 
 
 def _names(code: CodeType) -> Iterator[str]:

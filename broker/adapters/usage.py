@@ -64,7 +64,7 @@ def _chars(value: Any) -> int:
         return ATTACHMENT_CHARS if encoded else len(value)
     if isinstance(value, bytes):
         return ATTACHMENT_CHARS
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return sum(map(_chars, value.values()))
     if isinstance(value, list | tuple):
         return sum(map(_chars, value))

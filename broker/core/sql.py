@@ -3,6 +3,7 @@
 The limit is a sorted tuple of "schema.table.column", with `*` for every column of a table.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -88,7 +89,7 @@ class Queries:
 
 def row_count(result: Any) -> int | None:
     """Of what a SQL tool returned: an executor's result, a list of rows, or a mapping with `rows`."""
-    rows = result.get("rows") if isinstance(result, dict) else getattr(result, "rows", result)
+    rows = result.get("rows") if isinstance(result, Mapping) else getattr(result, "rows", result)
     return len(rows) if isinstance(rows, list | tuple) else None
 
 
