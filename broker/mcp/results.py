@@ -2,6 +2,7 @@
 
 import base64
 import json
+import string
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,9 @@ from broker.gate.errors import denied
 from broker.gate.results import Result, size_problem
 from broker.mcp.channel import Json, encode
 from broker.sandbox.run import File, Outcome
+
+_URL_SAFE_AS_STANDARD = bytes.maketrans(b"-_", b"+/")
+_NOT_BASE64 = bytes(range(128)).translate(None, f"{string.ascii_letters}{string.digits}+/-_=".encode())
 
 _KEPT = ("content", "structuredContent", "isError", "contents", "messages", "description")
 _NESTED = ("content", "contents", "messages", "resource", "annotations")
@@ -119,7 +123,7 @@ def _with_files_changed(value: Any, change: Callable[[Any], Any], skipped: tuple
 
 def _file_changed(encoded: str, change: Callable[[Any], Any]) -> str:
     """Whatever its media type says, which is often `application/octet-stream` for text."""
-    raw = base64.b64decode(encoded.replace("-", "+").replace("_", "/"), padded=False)  # as leniently as a client may
+    raw = _decoded(encoded)
     encoding: str = json.detect_encoding(raw)
     try:
         text = raw.decode(encoding)
@@ -128,6 +132,13 @@ def _file_changed(encoded: str, change: Callable[[Any], Any]) -> str:
         text = Binary(text) if "\0" in text else text
     shown = change(text)
     return encoded if shown == text else base64.b64encode(shown.encode(encoding, "backslashreplace")).decode()
+
+
+def _decoded(encoded: str) -> bytes:
+    """As leniently as a client may: either alphabet, in pieces that are padded one by one, with a digit left over."""
+    pieces = encoded.encode("ascii").translate(_URL_SAFE_AS_STANDARD, _NOT_BASE64).split(b"=")
+    whole = (piece[:-1] if len(piece) % 4 == 1 else piece for piece in pieces if len(piece) > 1)
+    return b"".join(base64.b64decode(piece, padded=False) for piece in whole)
 
 
 def _data(answer: Json) -> Any:

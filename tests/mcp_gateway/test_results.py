@@ -38,6 +38,13 @@ def test_a_file_is_searched_wherever_it_comes(encoding, media_type, encode):
     assert shown(answer(RECORD, encode)) == answer(MASKED, base64.b64encode)
 
 
+@pytest.mark.parametrize("rest", ["", "x", "==xyz"])
+def test_a_file_that_was_encoded_piece_by_piece_is_searched(rest):
+    blob = "".join(base64.b64encode(piece.encode()).decode() for piece in ("a", f" {KEY} ", "b")) + rest
+    [file] = shown({"contents": [{"uri": "file:///a", "blob": blob}]})["contents"]
+    assert base64.b64decode(file["blob"]).startswith(b"a [redacted] b")
+
+
 @pytest.mark.parametrize("blob", [base64.b64encode(bytes(range(256))).decode(), "not base64: é", "A", ""])
 def test_a_file_with_nothing_to_hide_is_left_as_it_is(blob):
     answer = {"contents": [{"uri": "file:///a", "blob": blob}]}
