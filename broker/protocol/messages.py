@@ -14,6 +14,8 @@ MAX_MESSAGE_BYTES = 4 * 1024 * 1024  # a request, an answer, or one event
 MAX_ID_CHARS = 1024
 MAX_ITEMS = 100_000  # in any one list. An artifact that was streamed may have a part for each token
 
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(\.\d{1,9})?Z")
+
 SEND, STREAM, GET, LIST = "SendMessage", "SendStreamingMessage", "GetTask", "ListTasks"
 CANCEL, SUBSCRIBE, EXTENDED_CARD = "CancelTask", "SubscribeToTask", "GetExtendedAgentCard"
 PUSH_METHODS = (
@@ -193,7 +195,7 @@ def _timestamp(value: Any) -> str:
     """0.3 agents write any ISO 8601 time, often with no zone. Protobuf parsers take only RFC 3339."""
     with suppress(TypeError, ValueError, OverflowError):
         moment = datetime.fromisoformat(value)
-        if value[-1] == "Z" and value[10:11] == "T" and value[16:17] == ":":
+        if _RFC_3339.fullmatch(value):  # as it is, since a datetime would drop the nanoseconds
             return str(value)
         return (moment.replace(tzinfo=None) - (moment.utcoffset() or moment - moment)).isoformat() + "Z"
     raise Malformed("expected an RFC 3339 time")

@@ -61,6 +61,18 @@ def test_times_become_rfc_3339(written):
 
 
 @pytest.mark.parametrize(
+    ("written", "passed"),
+    [
+        ("2026-01-01T24:00:00Z", "2026-01-02T00:00:00Z"),
+        ("2026-W01-5T03:04:05,5Z", "2026-01-02T03:04:05.500000Z"),
+        ("2026-01-02T03:04:05.123456789Z", "2026-01-02T03:04:05.123456789Z"),
+    ],
+)
+def test_a_time_in_utc_is_passed_as_written_only_if_it_is_rfc_3339(written, passed):
+    assert checked("TaskStatus", {"timestamp": written}) == {"timestamp": passed}
+
+
+@pytest.mark.parametrize(
     ("change", "complaint"),
     [
         ({"task_id": "other"}, "taskId is also given as task_id"),
