@@ -10,8 +10,9 @@ from broker.core.remote import Egress
 # IPv6 ranges whose last 32 bits are the IPv4 address that the packet ends up at.
 _CARRY_IPV4 = tuple(map(ipaddress.IPv6Network, ("::ffff:0:0/96", "64:ff9b::/96")))
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
-# Python calls these public, in some versions or all. The last is a cloud's host agent.
-_NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2002::/16", "168.63.129.16/32")))
+# Python calls parts of the first two public, such as the anycast address of the nearest NAT or firewall.
+# The last is a cloud's host agent.
+_NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2001::/23", "168.63.129.16/32")))
 
 
 class OutboundError(Exception):
