@@ -45,9 +45,9 @@ class Workspace:
         text = (policy or files("broker") / "starter_policy.yaml").read_bytes()
         _claim(workspace.folder)
         with private_files.locked(workspace.folder):
-            if config_path.exists():
+            if private_files.exists(config_path):
                 raise InputError(f"{folder} is already a working folder; nothing was changed")
-            if not policy_path.exists():
+            if not private_files.exists(policy_path):
                 private_files.write(policy_path, text)
             elif policy and policy_path.read_bytes() != text:
                 raise InputError(f"{policy_path} exists and differs from {policy}; nothing was changed")
@@ -61,7 +61,7 @@ class Workspace:
     @classmethod
     def open(cls, folder: Path | str) -> Self:
         path = _absolute(folder) / CONFIG_FILE
-        if not path.is_file():
+        if not private_files.exists(path):
             raise InputError(f"{folder} is not a working folder: run `broker init {folder}`, or name one with --dir")
         return cls(path.parent, load_yaml(path, Config))
 

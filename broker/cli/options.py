@@ -9,6 +9,7 @@ import typer
 
 from broker.errors import InputError
 from broker.files import parse_duration
+lazy from broker.identity import private_files
 lazy from broker.workspace import Workspace
 
 DEFAULT_DIR = Path("state")
@@ -32,7 +33,7 @@ def policy_path(given: Path | None, folder: Path) -> Path:
 
 def workspace_if_any(folder: Path) -> Workspace | None:
     """None only if no folder was named, and the default one is absent or is some other program's."""
-    if folder == DEFAULT_DIR and not (folder / "broker.yaml").exists():
+    if folder == DEFAULT_DIR and not private_files.exists(folder / "broker.yaml"):
         return None
     return Workspace.open(folder)
 

@@ -84,7 +84,7 @@ def open_issuer(folder: Path, kind: Kind) -> Workspace:
 
 def known_roles(workspace: Workspace, options: list[str]) -> list[str]:
     """The roles that were asked for. A mistyped one would only show later, as a puzzling refusal."""
-    if not workspace.policy_path.exists():
+    if not private_files.exists(workspace.policy_path):
         return split_names(options)
     known = role_names(workspace.policy_path)
     roles = split_names(options, known)

@@ -15,7 +15,7 @@ from broker.core.reasons import Refusal
 from broker.doctor.findings import Finding, fail, ok, warn
 from broker.errors import InputError
 from broker.gate.credentials import Credentials
-from broker.identity import enrolment, pem, spiffe
+from broker.identity import client_tls, enrolment, pem, private_files, spiffe
 from broker.identity.authenticator import Authenticator
 from broker.loopback import is_loopback
 from broker.workspace import Workspace
@@ -28,11 +28,11 @@ def broker(workspace: Workspace) -> Iterator[Finding]:
     if not tls.enabled:
         yield warn("certificates", "TLS is off: local programs can pose as the broker", "Set tls.enabled: true.")
         return
-    if not tls.certificate and not path.exists():
-        yield ok("certificates", "none yet; the local CA issues one when the broker starts")
-        return
     fix = "Replace the files that `tls` in broker.yaml names." if tls.certificate else "broker keys rotate server"
     try:
+        if not tls.certificate and not private_files.exists(path):
+            yield ok("certificates", "none yet; the local CA issues one when the broker starts")
+            return
         chain = pem.certificates(pem.read_pair(_key_path(workspace), path)[1], path)
         roots = pem.certificates(workspace.client_ca_path.read_bytes(), workspace.client_ca_path)
         yield _lifetime("the broker's certificate", chain[0], fix)
@@ -107,7 +107,7 @@ def _lifetime(what: str, certificate: x509.Certificate, fix: str) -> Finding:
 
 def _handshake(workspace: Workspace, ca_path: Path | None, agent: Credentials | None = None) -> None:
     """Raises ssl.SSLError if either side would refuse the other. Host names are left to the check of the listeners."""
-    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cafile=ca_path)
+    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), client_tls.trusting(ca_path)
     server.load_cert_chain(workspace.server_chain_path, _key_path(workspace))
     client.check_hostname = False
     if agent and agent.certificate_path:

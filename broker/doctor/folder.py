@@ -11,6 +11,7 @@ from broker.core.policy import Policy
 from broker.core.remote import Secret
 from broker.doctor.findings import Finding, fail, ok, warn
 from broker.errors import InputError
+from broker.identity import private_files
 from broker.outbound.credentials import read_secret
 from broker.outbound.guard import OutboundError
 from broker.workspace import KEYRINGS, Workspace
@@ -42,10 +43,11 @@ def _is_public(name: str) -> bool:
 def signing_keys(workspace: Workspace) -> Iterator[Finding]:
     now, sound = datetime.now(UTC), []
     for name in KEYRINGS:
-        if not workspace.keyring_path(name).exists():
-            yield warn("keys", f"no {name} key yet; one is made on first use", "If it was lost, restore keys/ first.")
-            continue
         try:
+            if not private_files.exists(workspace.keyring_path(name)):
+                fix = "If it was lost, restore keys/ first."
+                yield warn("keys", f"no {name} key yet; one is made on first use", fix)
+                continue
             keyring = workspace.keyring(name)
         except (InputError, OSError) as error:
             yield fail("keys", str(error), "Restore keys/ from a backup, readable by the broker's user.")

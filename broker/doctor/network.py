@@ -1,7 +1,6 @@
 """Whatever the config and the policy say to connect to, and nothing else."""
 
 import asyncio
-import ssl
 import time
 from email.utils import parsedate_to_datetime
 
@@ -18,7 +17,7 @@ from broker.core.remote import Remote
 from broker.doctor.certificates import SET_THE_CLOCK
 from broker.doctor.findings import Finding, fail, ok, warn
 from broker.errors import InputError
-from broker.identity import pem
+from broker.identity import client_tls, pem
 from broker.identity.jwks import KeySet
 from broker.identity.tokens import CLOCK_SKEW_SECONDS
 from broker.outbound.guard import OutboundError
@@ -116,12 +115,12 @@ async def _probe(workspace: Workspace, name: str, host: str, port: int) -> bool:
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     trust, server_name = _trust(workspace) if workspace.config.tls.enabled and name != "console" else (None, "")
     if name == "mtls":  # without a workload's certificate, only the broker's half of the handshake can be tried
-        context = ssl.create_default_context(cadata=trust)
+        context = client_tls.trusting(cadata=trust)
         context.set_alpn_protocols(["h2"])
         (await asyncio.open_connection(host, port, ssl=context, server_hostname=server_name))[1].transport.abort()
         return True
     if name in ("http", "console"):
-        async with httpx.AsyncClient(verify=ssl.create_default_context(cadata=trust), trust_env=False) as client:
+        async with httpx.AsyncClient(verify=client_tls.trusting(cadata=trust), trust_env=False) as client:
             url = f"{'https' if trust else 'http'}://{target}/healthz"
             response = await client.get(url, extensions={"sni_hostname": server_name})
             return response.status_code != 503 and response.raise_for_status().is_success

@@ -10,7 +10,7 @@ from typing import Self
 from broker.errors import InputError
 from broker.identity import layout
 from broker.watch import Stamp, stamp
-lazy from broker.identity import pem
+lazy from broker.identity import pem, private_files
 
 RECHECK_SECONDS = 1.0
 
@@ -58,7 +58,7 @@ class Credentials:
         """From a folder that `broker agent enroll` wrote, or a mounted Kubernetes TLS secret."""
         base = Path(folder).expanduser()
         ca, certificate, key, token = (
-            base / name if (base / name).exists() else None
+            base / name if private_files.exists(base / name) else None
             for name in (layout.CA, layout.CERTIFICATE, layout.KEY, layout.TOKEN)
         )
         if not (certificate or token):

@@ -1,7 +1,6 @@
 """Talks to an outside issuer: small JSON answers, soon, with no redirects."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ lazy import httpx
 
 from broker.config.issuers import Issuer, key_url
 from broker.core import strictjson
+from broker.identity import client_tls
 
 TIMEOUT_SECONDS = 5
 MAX_BYTES = 1024 * 1024
@@ -53,12 +53,15 @@ async def talking_to(issuer: Issuer, locate: Callable[[str], Path]) -> AsyncIter
     """Whatever goes wrong in the block is raised as ValueError, with the cause."""
 
     def client() -> httpx.AsyncClient:
+        # Plain http is for loopback, and must not take a detour through a proxy.
+        trust_env = (issuer.jwks_url or issuer.issuer).startswith("https:")
+        if not issuer.ca:
+            public = client_tls.tolerant(httpx.create_ssl_context(trust_env=trust_env))
+            return httpx.AsyncClient(verify=public, trust_env=trust_env)
         try:
-            verify = ssl.create_default_context(cafile=locate(issuer.ca)) if issuer.ca else True
+            return httpx.AsyncClient(verify=client_tls.trusting(locate(issuer.ca)), trust_env=trust_env)
         except OSError as error:
             raise ValueError(f"cannot load {issuer.ca} as PEM certificates in UTF-8: {error.strerror}") from None
-        # Plain http is for loopback, and must not take a detour through a proxy.
-        return httpx.AsyncClient(verify=verify, trust_env=(issuer.jwks_url or issuer.issuer).startswith("https:"))
 
     try:
         # Loading the trusted roots takes long enough to stall other requests.

@@ -46,7 +46,7 @@ def enrolled(workspace: Workspace) -> dict[str, Enrolment]:
     """By agent. Deleting an agent's folder ends its enrolment."""
     found = {}
     for path in sorted(workspace.register_path.glob("*.json")):
-        if (workspace.folder / "agents" / path.stem).is_dir():
+        if private_files.exists(workspace.folder / "agents" / path.stem):
             try:
                 found[path.stem] = msgspec.json.decode(path.read_bytes(), type=Enrolment)
             except ValueError:

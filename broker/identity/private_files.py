@@ -9,6 +9,15 @@ from pathlib import Path
 lazy from filelock import FileLock
 
 
+def exists(path: Path) -> bool:
+    """Raises OSError if that cannot be told. `Path.exists` says no, as if a file that is out of reach were gone."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
@@ -50,8 +59,8 @@ def locked(folder: Path) -> AbstractContextManager[object]:
 
 def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
     """Everyone who races here gets the same content. A file that exists needs no write access."""
-    if not path.exists():
+    if not exists(path):
         with locked(path.parent):
-            if not path.exists():
+            if not exists(path):
                 write(path, make())
     return path.read_bytes()

@@ -7,7 +7,7 @@ from cryptography import x509
 
 from broker.errors import InputError
 from broker.files import unknown
-from broker.identity import enrolment, pem
+from broker.identity import enrolment, pem, private_files
 from broker.workspace import KEYRINGS, Workspace
 
 ROTATABLE = (*KEYRINGS, "server", "ca")
@@ -25,7 +25,7 @@ def inventory(workspace: Workspace) -> list[KeyInfo]:
     """The keys that the folder holds. Creates none."""
     found = []
     for name in KEYRINGS:
-        if workspace.keyring_path(name).exists():
+        if private_files.exists(workspace.keyring_path(name)):
             keyring, state = workspace.keyring(name), "verifies"
             for key in keyring.stored():
                 state = "signs" if key.kid == keyring.current[0] else "verifies" if state == "verifies" else "waits"
@@ -34,7 +34,7 @@ def inventory(workspace: Workspace) -> list[KeyInfo]:
         *earlier, current = workspace.authority.roots()
         found += [*(_certificate("ca", root, "verifies") for root in earlier), _certificate("ca", current, "signs")]
     path = workspace.server_chain_path
-    if path.exists():
+    if private_files.exists(path):
         found.append(_certificate("server", pem.certificates(path.read_bytes(), path)[0], "signs"))
     return found
 
@@ -83,7 +83,7 @@ def _require_own(workspace: Workspace, name: str) -> None:
 
 
 def _has_local_ca(workspace: Workspace) -> bool:
-    return (workspace.folder / "tls" / "authority.pem").exists()
+    return private_files.exists(workspace.folder / "tls" / "authority.pem")
 
 
 def _certificate(name: str, certificate: x509.Certificate, state: str) -> KeyInfo:

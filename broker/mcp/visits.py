@@ -17,6 +17,7 @@ from broker.core.policy import Policy
 from broker.core.reasons import Reason, Refusal
 from broker.errors import InputError
 from broker.files import unknown
+from broker.identity.private_files import exists
 from broker.loopback import is_loopback
 from broker.mcp.catalog import Catalog
 from broker.mcp.channel import Json
@@ -58,7 +59,7 @@ def entry_for(
 async def first_look(folder: Path, name: str, entry: Json | None) -> tuple[Policy, list[Json], str]:
     """The policy to draft for, the server's tools, and the version that it reports."""
     alone = policy_from_document(jsontext.encode({"version": 1, "mcp_servers": {name: entry} if entry else {}}))
-    policy = load_policy(Workspace.open(folder).policy_path) if not entry or (folder / CONFIG_FILE).exists() else alone
+    policy = load_policy(Workspace.open(folder).policy_path) if not entry or exists(folder / CONFIG_FILE) else alone
     if (server := alone.servers.get(name) or policy.servers.get(name)) is None:
         raise InputError(f"{unknown('MCP server', name, policy.servers)}. For a new one, give --url or a command")
     upstream = Upstream(server, folder)
@@ -77,7 +78,7 @@ async def look(workspace: Workspace, only: str, *, again: bool) -> None:
 
     A second copy of a server may not show what the gateway's copy has turned into, so it is not asked needlessly.
     """
-    if not (workspace.policy_path.exists() and load_policy(workspace.policy_path).servers):
+    if not (exists(workspace.policy_path) and load_policy(workspace.policy_path).servers):
         return
 
     def unseen(ledger: Ledger, authority: Authority) -> set[str]:

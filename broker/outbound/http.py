@@ -16,6 +16,7 @@ from aiohttp.abc import AbstractResolver
 from yarl import URL
 
 from broker.core.remote import Credential, Egress
+from broker.identity import client_tls
 from broker.outbound.connections import FAILURES, Address, Pool, Response, explained
 from broker.outbound.credentials import Credentials
 from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for, written_address
@@ -164,7 +165,7 @@ class GuardedClient:
     def _tls(self) -> ssl.SSLContext:
         authorities, certificate, key = self.tls_files
         try:
-            context = ssl.create_default_context(cafile=authorities)
+            context = client_tls.trusting(authorities)
             if certificate:
                 context.load_cert_chain(certificate, key, password="")
         except OSError as error:

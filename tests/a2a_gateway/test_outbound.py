@@ -26,11 +26,12 @@ from broker.outbound.http import GuardedClient, read_body, read_events
 from broker.outbound.peers import Exchange
 from broker.protocol import messages, protobuf
 from broker.workspace import Workspace
+from tests.support.company import company_tls
 
 LOOPBACK = Egress(allow_loopback=True)
 NOT_PUBLIC = """10.1.2.3 172.16.0.1 192.168.1.1 169.254.10.10 100.64.0.1 0.0.0.0 224.0.0.1 255.255.255.255 192.0.0.170
 :: fe80::1 fe80::1%lo fd00::1 fec0::1 ff02::1 ::ffff:10.1.2.3 ::ffff:127.0.0.1 64:ff9b::a01:203 64:ff9b::7f00:1
-2002:a01:203:: ::10.1.2.3 127.0.0.1 127.8.8.8 ::1"""
+2002:a01:203:: 2001:1::1 192.0.0.9 ::10.1.2.3 127.0.0.1 127.8.8.8 ::1"""
 
 
 @pytest.mark.parametrize("address", NOT_PUBLIC.split())
@@ -374,11 +375,14 @@ async def test_a_slow_reader_gets_all_of_an_answer_whose_server_has_left(client,
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
-async def test_a_company_ca_bundle_is_trusted(client, pki, monkeypatch, variable):
+async def test_a_company_ca_bundle_is_trusted(client, tmp_path, monkeypatch, variable):
+    ca_file, tls = company_tls(tmp_path, "vendor.test")
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    monkeypatch.setenv(variable, pki[1])
-    async with serving(hello, pki[2]) as port:
+    monkeypatch.setenv(variable, ca_file)
+    async with serving(hello, tls) as port:
         assert await client().fetch(f"https://vendor.test:{port}/", 100) == b"hello"
+        with pytest.raises(OutboundError, match="mismatch"):
+            await client().fetch(f"https://127.0.0.1:{port}/", 100)
 
 
 async def test_grpc_takes_the_same_credentials_authorities_and_proxy(client, pki, monkeypatch):

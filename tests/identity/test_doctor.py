@@ -8,10 +8,11 @@ import yaml
 
 from broker.config import Config
 from broker.core import pins
-from broker.doctor import examine
+from broker.doctor import certificates, examine
 from broker.store import Store, open_backend
 from broker.store.clock import wall_clock_ms
 from broker.workspace import Workspace
+from tests.support.company import company_tls
 from tests.support.fleet import ANY_PORT, Served, cli, merged
 
 LOCAL_AGENTS = {"version": 1, "agents": {"orchestrator": {"entry": True}, "search": {}}}
@@ -144,3 +145,10 @@ def test_the_command_exits_1_and_prints_the_fix(workspace):
     run = cli("doctor", "--dir", workspace.folder)
     assert run.returncode == 1
     assert "fix: chmod 600" in run.stdout
+
+
+def test_a_certificate_from_a_company_ca_is_no_fault(workspace, tmp_path):
+    ca_file, _ = company_tls(tmp_path, "localhost")
+    own = str(tmp_path / "server.pem")
+    edit(workspace.folder / "broker.yaml", tls={"certificate": own, "key": own, "ca": ca_file})
+    assert {finding.status for finding in certificates.broker(Workspace.open(workspace.folder))} == {"ok"}

@@ -1,13 +1,13 @@
 import asyncio
 import gzip
 import json
-import ssl
 
 import pytest
 
 from broker.core.reasons import Reason, Refusal
 from broker.identity import jwks
 from broker.identity.discovery import MAX_BYTES
+from tests.support.company import company_tls
 from tests.support.idp import DISCOVERY, IdentityProvider, rsa_key
 
 ALICE = {"aud": "assistant", "tenant": "42"}
@@ -135,10 +135,11 @@ async def test_the_log_says_what_is_wrong_with_a_file(tmp_path, trusting, idp, c
     assert cause in caplog.text
 
 
-async def test_https_is_verified(workspace, trusting):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(workspace.server_tls().chain_path)
+async def test_https_is_verified(tmp_path, trusting, monkeypatch):
+    ca_file, context = company_tls(tmp_path, "localhost", "127.0.0.1")
     with IdentityProvider(context) as idp:
         entry, token = {"issuer": idp.url, "audience": "assistant"}, idp.token(**ALICE)
-        assert await trusting(users=[{**entry, "ca": str(workspace.ca_path)}]).user(token)
+        assert await trusting(users=[{**entry, "ca": ca_file}]).user(token)
         assert await reason(trusting(users=[entry]).user(token)) == Reason.UNAVAILABLE
+        monkeypatch.setenv("SSL_CERT_FILE", ca_file)
+        assert await trusting(users=[entry]).user(token)

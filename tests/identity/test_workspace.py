@@ -200,3 +200,17 @@ def test_missing_credentials_say_what_to_do(tmp_path):
         Credentials.load(tmp_path)
     with pytest.raises(InputError, match="nowhere"):
         Credentials(token_file=tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize("name", ["keys/secret", "keys/audit.json", "broker.yaml", "agents/search/ca.crt"])
+def test_a_file_that_is_out_of_reach_is_not_taken_for_a_missing_one(workspace, name):
+    credentials = workspace.enroll("search")
+    path = workspace.folder / name
+    path.unlink()
+    path.symlink_to("x" * 300)  # fails even for root, as a folder that is closed does for others
+    with pytest.raises(OSError, match="too long"):
+        opened = Workspace.open(workspace.folder)
+        opened.secret("")
+        opened.keyring("audit")
+        Credentials.load(credentials)
+    assert path.is_symlink()
