@@ -30,7 +30,7 @@ class StoreLost(InputError):
 
 async def open_store(workspace: Workspace) -> Store:
     """The folder's store, which is made if the folder has never used it. Raises StoreLost."""
-    was_used = _note_path(workspace).exists()  # first: another process may be making the store just now
+    was_used = private_files.exists(_note_path(workspace))  # first: another process may be making the store
     exists(workspace)  # raises before an empty file is made, which would stand in the way of a restore
     store = Store(open_backend(workspace.store_url))
     try:
@@ -48,7 +48,7 @@ def exists(workspace: Workspace) -> bool:
     if "://" in url:
         return True
     # The index also tells of a store in a folder that has no note, and opening a new store would remove it.
-    was_used = _note_path(workspace).exists() or os.path.exists(sqlite_log.index_path(url))
+    was_used = private_files.exists(_note_path(workspace)) or os.path.exists(sqlite_log.index_path(url))
     found = os.path.exists(url) and os.path.getsize(url) > 0
     if was_used and not found:
         raise StoreLost(workspace, f"the store {url} is {'empty' if os.path.exists(url) else 'missing'}")

@@ -64,7 +64,7 @@ def copy_backup(path: Path, folder: Path) -> str:
         if not os.path.isfile(name) or not os.path.getsize(name):
             raise InputError(f"{path.parent} is not a whole backup: {Path(name).name} is missing or empty")
         for each in (Path(name), Path(name + "-wal")):
-            if each.exists():
+            if private_files.exists(each):
                 shutil.copyfile(each, folder / each.name)
     return str(folder / path.name)
 

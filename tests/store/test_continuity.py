@@ -70,6 +70,16 @@ def test_a_lost_store_stops_everything_until_it_is_forgotten(cli, loss):
     start_task()
 
 
+def test_a_note_that_is_out_of_reach_does_not_mean_that_the_store_is_new(cli):
+    start_task()
+    remove("broker.db*")
+    shutil.rmtree("state/keys/stores")
+    Path("state/keys/stores").symlink_to("stores")
+    with pytest.raises(OSError, match="symbolic links"):
+        start_task()
+    assert not Path("state/broker.db").exists()
+
+
 def test_a_restore_brings_back_who_was_disabled(cli):
     Workspace.create("state", Path("policy.yaml"), Config(listen={"mtls": None, "tokens": "127.0.0.1:0", "http": None}))
     assert cli("user disable mallory --tenant default")[0] == cli("store backup monday")[0] == 0
