@@ -51,7 +51,7 @@ def taken_out(value: Any, names: Sequence[str], *, in_prose: bool = False) -> tu
     if not names:
         return value, []
     masker = _Masker(_by_first_part(tuple(names)), in_prose)
-    return masker.mask(value, [], MAX_EMBEDDINGS), _echoes(masker.taken)
+    return masker.mask(value, [], MAX_EMBEDDINGS), _echoes([*masker.taken, *dict.fromkeys(masker.guessed)])
 
 
 def scrubber(secrets: Sequence[str]) -> Callable[[Any], Any]:
@@ -75,6 +75,7 @@ class _Masker:
         self._in_prose = in_prose
         self._lasts = {[first, *rest][-1] for first, rests in starts.items() for rest in rests} if in_prose else set()
         self.taken: list[Any] = []
+        self.guessed: list[str] = []  # from text. Only so many echoes are looked for, and these must displace no others
 
     def mask(self, value: Any, begun: list[Parts], embeddings: int) -> Any:
         """`begun` is what is left of the names whose first parts lead to `value`."""
@@ -150,7 +151,7 @@ class _Masker:
         spans = finder(keys).quoted_keys(text) if isinstance(text, Binary) else finder(keys).every_form(text)
         kept, end = [], -1
         for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-            self.taken.extend(span.values)
+            (self.taken if span.is_sure else self.guessed).extend(span.values)
             if span.start > end and (span.start < span.end or span.quote):
                 kept.append(f"{text[max(end, 0) : span.start]}{span.quote}{MASK}{span.quote}")
             elif span.start > end:

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.core.redaction import masked
+from broker.core.redaction import MAX_ECHOES, masked
 from broker.sql import Rows
 
 SEEDED = settings(max_examples=150, derandomize=True, database=None, deadline=None)
@@ -55,7 +55,27 @@ FORMS = [
     "ssn\n«@\n\n@»\n",
     "{'body': 'name,ssn«\\nAnn,@'}»\n{'body': 'a: 1\\nssn: «@'}»",
     'name\tssn\n«"Ann\t@\nBob"»\t@',
-    "[('name', 'ssn'), («'Ann', '@')]»",
+    "[('name', 'ssn'), («'Ann', '@')»]",
+    "{'columns': ['ssn', 'name'], 'count': 1, 'rows': [«('@', 'Ann')]»} is all",
+    "Columns: ['name', 'ssn']\nRows: [«('Ann', '@')]»",
+    "Result(text='name,ssn\nAnn,@",
+    "ssn,«@==»",
+    "{ssn: «@);@», name: Ann}",
+    "ssn: '«@\\'' @»'\nname: Ann",
+    "'a,ssn,b,Price ($)«\\n0,@,1,2'»",
+    'Found:\nssn\n«"@\n\n@"»\n\nThat is all.',
+    "INFO user=ann ssn=«@ @» status=401\nINFO ssn=«a)(@»\nINFO done",
+    'GET /a?ssn=@&page=2 HTTP/1.1" 200\nGET /a?b=1&ssn=@ HTTP/1.1" 200',
+    "Server=db;SSN=«@ @»;Port=5",
+    "def check(self, ssn: «str») -> None:\n    return 1",
+    "f({a:1,ssn:«[@,{b:@}]»,c:2});g()",
+    "the ssn:\n  «- @\n  - @»\nname: Ann",
+    "<p><b>SSN:</b> @</p><p>Ann</p>",
+    "<table><tr><th><b>ssn</b></th>«</tr><tr><td>@</td></tr><tr><td>@</td></tr>»</table><p>Two.</p>",
+    '<form><input name="ssn" value="@"><p>Send it.</p></form>',
+    "Found: <ssn>@",
+    "## SSN\n\n@\n\nThat is all.",
+    "People:\nNAME  SSN\n«Ann  @»\n\nMore:\nNAME  SSN\n«Bob  @»\n\nThat is all.",
 ]
 
 
@@ -77,6 +97,17 @@ def test_the_field_is_masked_and_the_rest_is_kept(form):
         "old-ssn: 1\nssn:\nname: Ann\nssn://a ssn::text ssn == 1",
         "<ssns>1</ssns><ssn/><ssn></ssn>",
         "ssn",
+        "Give us your name, ssn, and the date on which you moved,\nso that we can find you.\nThanks, Ann, Bob",
+        "Send `Authorization: Bearer <ssn>` with it.\n\nThen wait.",
+        "if not ssn:\n    raise Missing\nreturn 1",
+        "def check(name, ssn, city):\n    return find(name, 1, city)\n",
+        "check(\n    name,\n    ssn,\n    city,\n)\nreturn 1",
+        "class A:\n    def find(self, name) -> SSN:\n        return 1\n",
+        "find(\n    ssn\n)\nreturn 1",
+        "\treturn this.ssn;\n\tlet a = 1;\n",
+        "check(ssn  # the number\n)",
+        "a = row['ssn']\nb = [(1, 2)]\nc = 3",
+        'print("Enter your ssn\\n"); return 1',
     ],
 )
 def test_text_that_only_mentions_the_name_is_left(text):
@@ -109,6 +140,15 @@ def test_a_decoy_or_another_way_of_escaping_uncovers_nothing(text):
 def test_a_dotted_name_and_an_echo():
     assert shown("card.number,seat\n12345678,for 12345678", "card.number").endswith("\n[redacted],for [redacted]")
     assert shown("number,seat\n1,2", "card.number") == "number,seat\n1,2"
+
+
+def test_a_word_after_the_name_is_not_masked_elsewhere():
+    assert shown("ssn: string\nname: string") == "ssn: [redacted]\nname: string"
+
+
+def test_values_in_text_do_not_use_up_the_search_for_a_fields_echo():
+    log = "".join(f"ssn={number:06}\n" for number in range(MAX_ECHOES))
+    assert shown({"log": log, "ssn": "123-45-6789", "note": "for 123-45-6789"})["note"] == "for [redacted]"
 
 
 def as_csv(people, **options):
