@@ -61,6 +61,8 @@ _BEFORE_HOST = re.compile(
 _ENTITY = re.compile(r"(&(?:#x?0*+[0-9a-f]{0,8};?|\w{1,32};|amp))", re.IGNORECASE)
 _PADDING = re.compile("(?<=#)0+(?=[0-9])|(?<=#[xX])0+(?=[0-9A-Fa-f])")
 _MAX_DECODINGS = 4  # a frame's document is an attribute, and is decoded once more than the page around it
+# Targets within targets, each read in several ways, can come to many times the text, and all of it would be searched.
+_MAX_GROWTH, _SPARE_CHARS = 2, 256 * 1024
 _STEP_BACK = re.compile(r"[/\\](?:\.|%2[eE]){2}(?![.\w])")
 
 
@@ -73,7 +75,11 @@ def links_in(text: str) -> Iterator[str]:
         words |= _marked_words(as_html)
     if targets := _targets(text):
         decoded = _as_decoded(targets)
-        if decoded is None or ("@" in decoded and _WITH_USER.search(decoded)):
+        if (
+            decoded is None
+            or len(decoded) > _MAX_GROWTH * len(text) + _SPARE_CHARS
+            or ("@" in decoded and _WITH_USER.search(decoded))
+        ):
             yield ANYWHERE
             return
         words |= _marked_words(_BEFORE_HOST.sub(" https://", decoded))
@@ -125,7 +131,8 @@ def _as_decoded(targets: str) -> str | None:
     else:
         return None
     readings |= {_ESCAPE.sub(_escaped, each) for each in readings}
-    return " ? ".join(readings | set(map(without_line_breaks, readings)))
+    readings |= set(map(without_line_breaks, readings))
+    return " ? ".join({target for reading in readings for target in reading.split(" ? ")})  # most read the same in all
 
 
 def _escaped(escape: re.Match[str]) -> str:

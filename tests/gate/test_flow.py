@@ -302,6 +302,12 @@ def test_a_request_from_a_chat_client_names_its_links(request_text, kind, to):
     assert reach_of_call(tool, {"to": to}, TRUSTED, Named(request_text)) is Reach.NAMED
 
 
+def test_markup_that_grows_when_it_is_read_is_in_doubt_but_a_large_picture_is_not():
+    assert reach("email", "ann@acme.example", "<style](\u3000" * 20_000 + "&amp;:") is Reach.OTHER
+    picture = f'<img src="data:image/png;base64,{"A" * 300_000}" alt="R&amp;D\n\\-"><p title="a:\nb">'
+    assert reach("email", "ann@acme.example", picture) is Reach.TRUSTED
+
+
 def test_a_path_beside_a_named_link_is_no_part_of_it():
     assert reach("email", "ann@acme.example", "Save [it](https://forms.example/Team/a) in ../../a") is Reach.NAMED
 
