@@ -67,8 +67,11 @@ def reach_of_call(
     declared = [reach_of(kind, value, trusted, named) for kind, value in destinations_of(tool, args)]
     if not declared or Reach.OTHER in declared:
         return Reach.OTHER
-    rest = {name: value for name, value in args.items() if name not in tool.destinations and name not in tool.inject}
-    return max(*declared, (of_links or reach_of_links)(rest, trusted, named))
+    return max(*declared, (of_links or reach_of_links)(searched_for_links(tool, args), trusted, named))
+
+
+def searched_for_links(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in args.items() if name not in tool.destinations and name not in tool.inject}
 
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:

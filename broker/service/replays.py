@@ -117,9 +117,8 @@ async def _replay(audit: Audit, progress: _Progress, action: Record) -> None:
         progress.unsafe[trace_id] = [Unsafe(trace_id, action.seq, action.at, [f"it cannot be read: {refusal.detail}"])]
         return
     result = await asyncio.to_thread(replay, trace)
-    if result.violations:  # timed by the latest action, since all that follows a violation rests on it
-        progress.unsafe[trace_id] = [
-            Unsafe(trace_id, each.seq, action.at, [each.problem]) for each in result.violations
-        ]
+    # Timed by the latest action, since all that follows rests on it. A warning, too, is of what today's rules refuse.
+    if findings := result.violations or result.warnings[:1]:
+        progress.unsafe[trace_id] = [Unsafe(trace_id, each.seq, action.at, [each.problem]) for each in findings]
     if result.not_replayable:
         progress.unsure_at[trace_id] = trace.entries[-1].record.at

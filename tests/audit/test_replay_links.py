@@ -14,6 +14,7 @@ NOTIFY = {"tier": "external", "returns": [], "destinations": {"to": "email"}, "r
 SENDS = {
     "send_email": lambda log, text: with_args(log.call("send_email"), body=text),
     "notify": lambda log, text: with_args(log.call("notify"), body=text),
+    "post": lambda log, text: with_args(log.call("post"), body=text),
     "travel": lambda log, text: log.find("delegated")["text"].update(goal=text),
 }
 
@@ -22,14 +23,16 @@ SENDS = {
 def sent(tmp_path_factory):
     with Vendor() as vendor, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRAVEL_TOKEN", TOKEN)
-        notify, holds = NOTIFY | {"args": {"to": {}, "body": {}, "key": {}}}, {"tools": ["notify"]}
-        policy = policy_for(vendor, tools={"notify": notify}, roles={"analyst": holds}, agents={"orchestrator": holds})
-        policy["agents"]["orchestrator"]["tools"] = ["notify", "send_email"]
+        notify, holds = NOTIFY | {"args": {"to": {}, "body": {}, "key": {}}}, {"tools": ["notify", "post"]}
+        tools = {"notify": notify, "post": notify | {"redact": ["to"]}}
+        policy = policy_for(vendor, tools=tools, roles={"analyst": holds}, agents={"orchestrator": holds})
+        policy["agents"]["orchestrator"]["tools"] = ["notify", "post", "send_email"]
         with Embedded(tmp_path_factory.mktemp("links"), policy) as hub:
             approve(hub)
             root = hub.start(["employee", "analyst"], labels=["untrusted"])
             root.call("send_email", MAIL, echo)
             root.call("notify", {"to": MAIL["to"], "body": "There", "key": "private"}, echo)
+            root.call("post", {"to": MAIL["to"], "body": "There", "key": "-"}, echo)
             root.delegate("travel", goal="Lisbon").result(PATIENCE_SECONDS)
             root.finish(None)
             yield lambda: Forgery(hub, root.trace_id)
@@ -47,6 +50,14 @@ def test_only_what_an_earlier_release_missed_is_excused_and_never_in_silence(sen
     for text in FOUND:
         SENDS[receiver](log, text)
         assert "needed a person's approval" in problem_of(log)
+
+
+def test_a_redacted_input_excuses_no_link_in_the_goal(sent):
+    log = sent()
+    log.find("delegated")["text"].update(input={"key": "[redacted]"})
+    assert log.report().verdict == "verified"
+    SENDS["travel"](log, FOUND[0])
+    assert "needed a person's approval" in problem_of(log)
 
 
 def test_a_missed_link_excuses_no_recipient(sent):

@@ -9,6 +9,7 @@ from html import unescape
 import msgspec
 import pytest
 
+from broker.core import destinations
 from broker.policy import load_policy
 from broker.service import task_views
 from tests.console.support import Site
@@ -124,6 +125,17 @@ def test_an_action_that_the_stated_policy_forbids_is_counted_as_unsafe(tmp_path)
         assert re.search(r"Unsafe actions executed</h2>\s*<strong>1\b", fran.get("/overview").text)
         assert "Replay found a violation" in fran.get(f"/tasks/{root.trace_id}").text
         assert root.trace_id not in site.visitor("fran", "7").get("/overview").text
+
+
+def test_a_link_that_only_an_earlier_release_would_pass_is_never_shown_as_safe(tmp_path, monkeypatch):
+    with Site(tmp_path) as site:
+        root, fran = site.start(labels=["untrusted"]), site.visitor("fran")
+        with monkeypatch.context() as patch:
+            patch.setattr(destinations, "links_in", lambda text: ())
+            root.call("send_email", {"to": "ann@acme.example", "subject": "Hi", "body": "![](///outside.test)"}, echo)
+        page = fran.get(f"/tasks/{root.trace_id}").text
+        assert "Replay has a warning" in page and "no violation" not in page
+        eventually(lambda: re.search(r"Unsafe actions executed</h2>\s*<strong>1\b", fran.get("/overview").text))
 
 
 @pytest.mark.parametrize(

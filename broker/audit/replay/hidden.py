@@ -3,14 +3,12 @@
 Only what rests on a hidden value is taken from the record's facts. Hiding one argument excuses no other.
 """
 
-from functools import partial
-
 import msgspec
 
 from broker.audit.replay import queries, reaches
-from broker.audit.replay.run import Run, has_masked_name, is_masked, require
+from broker.audit.replay.run import Run, has_masked_name, is_masked, require, unmasked_members
 from broker.core import flow, proposals, tallies
-from broker.core.destinations import Reach, destinations_of, reach_of_call
+from broker.core.destinations import Reach, ReachOfLinks, destinations_of, reach_of_call, searched_for_links
 from broker.core.limits import ArgumentLimits, Arguments, values_at
 from broker.core.policy import Rule, Tool
 from broker.core.proposals import Assessment, Proposal
@@ -66,12 +64,17 @@ def _reach(run: Run, tool: Tool, args: Arguments | None) -> Reach:
     if not tool.destinations:
         return Reach.OTHER
     recorded = Reach[run.facts["reach"].upper()]
-    visible = {name: value for name, value in (args or {}).items() if not is_masked(value)}
-    if not destinations_of(tool, visible):
-        return recorded
-    seen = partial(reach_of_call, tool, visible, run.policy.trusted, flow.named_by_user(run.chain))
-    known_up_to = Reach.OTHER if run.knows_request else Reach.NAMED
-    return reaches.judged(run, tool.name, lambda of_links: max(recorded, min(seen(of_links), known_up_to)))
+    visible = unmasked_members(args or {})
+    trusted, named = run.policy.trusted, flow.named_by_user(run.chain)
+
+    def reach_by(of_links: ReachOfLinks) -> Reach:
+        if destinations_of(tool, visible):
+            seen = reach_of_call(tool, visible, trusted, named, of_links)
+        else:
+            seen = of_links(searched_for_links(tool, visible), trusted, named)
+        return max(recorded, min(seen, Reach.OTHER if run.knows_request else Reach.NAMED))
+
+    return reaches.judged(run, tool.name, reach_by)
 
 
 def _where_visible(limits: ArgumentLimits, args: Arguments | None) -> ArgumentLimits:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from broker.audit.replay import consent, reaches
-from broker.audit.replay.run import Run, require
+from broker.audit.replay.run import Run, require, unmasked_members
 from broker.core import approvals, budget, endings, flow, handoffs, labels, remote_requests
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
@@ -38,6 +38,9 @@ def clear(run: Run, caller: Chain, callee: AgentPolicy, content: Content) -> tup
         goes_further = reaches.of_handoff(run, caller, callee.name, content.as_arguments()) is Reach.OTHER
     else:
         goes_further = run.facts["reach"] == "other"
+        if not goes_further and run.text is not None and run.knows_request:  # hiding one part excuses no other
+            visible = unmasked_members(content_of(run).as_arguments())
+            goes_further = reaches.of_handoff(run, caller, callee.name, visible) is Reach.OTHER
     question = handoffs.question(caller, callee, _WITH_A_LINK if goes_further else _WITHOUT_A_LINK, current_labels)
     sent = None if run.text is None else content_of(run).as_arguments()
     return content, approvals.use(caller, consent.cover(run, caller, question, sent, current_labels))

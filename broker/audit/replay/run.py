@@ -139,6 +139,10 @@ def is_masked(value: Any) -> bool:
     return MASK.encode() in jsontext.encode(value)
 
 
+def unmasked_members(args: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in args.items() if not is_masked([name, value])}
+
+
 def has_masked_name(value: Any) -> bool:
     """A redacted value is masked wherever else it appears, even in the name of a member."""
     if isinstance(value, dict):
