@@ -49,7 +49,7 @@ def warrants() -> dict[str, Check]:
 
 def biscuits() -> Check:
     root, *hops = (f"check if amount($a), $a >= 0, $a <= {cap};" for cap in CAPS)
-    token = biscuit.BiscuitBuilder(f'right("refund"); {root}').build(biscuit.KeyPair().private_key)
+    token = biscuit.BiscuitBuilder(f'right("refund"); {root}').build(biscuit.PrivateKey.random())
     for hop in hops:
         token = token.append(biscuit.BlockBuilder(hop))
     policy, tool = biscuit.Policy("allow if tool($t), right($t)"), biscuit.Fact('tool("refund")')

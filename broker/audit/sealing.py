@@ -8,7 +8,7 @@ from broker.audit.notes import Checkpoint, Signer, Unproven
 from broker.core.records import Record, decode_record
 from broker.store.log import Head, Log
 
-BATCH = 512  # each is held whole, decoded, and keeps the event loop waiting meanwhile
+BATCH = 2048  # each batch holds up a request or two, so smaller ones would show in the 99th percentile
 
 
 def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
