@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from broker.a2a.requests import Dialect, read_jsonrpc, read_query, read_rest
+from broker.a2a.requests import JSON, Dialect, read_jsonrpc, read_query, read_rest
 from broker.core.reasons import Reason, Refusal
 from broker.protocol import extension, messages
 from broker.protocol.faults import Fault, as_fault
@@ -28,7 +28,6 @@ Headers = list[tuple[bytes, bytes]]
 
 _TRACE = extension.TRACE_HEADER.lower().encode()
 _LISTS = (b"a2a-extensions", b"x-a2a-extensions")
-_JSON, _A2A_JSON = b"application/json", b"application/a2a+json"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -70,7 +69,7 @@ class HttpGateway:
             status, answer = dialect.error(as_fault(error))
         more = _answer_headers(call, dialect) if call else []
         more.append((b"cache-control", b"no-store"))
-        await _respond(send, status, _encode(answer), more, _rest_media_type(headers) if dialect.is_rest else _JSON)
+        await _respond(send, status, _encode(answer), more, dialect.media_type(headers))
         return None
 
     async def _publish(self, scope: Scope, headers: dict[bytes, str], name: str, send: Send) -> None:
@@ -112,15 +111,9 @@ def _answer_headers(call: Call, dialect: Dialect) -> Headers:
     return headers
 
 
-def _rest_media_type(headers: dict[bytes, str]) -> bytes:
-    """A2A 1.0.1 has a type of its own for this binding. A client of 1.0.0 names only plain JSON, and gets that."""
-    named = f"{headers.get(b'content-type')} {headers.get(b'accept')}".lower().encode()
-    return _JSON if _JSON in named and _A2A_JSON not in named else _A2A_JSON
-
-
-async def _respond(send: Send, status: int, body: bytes, headers: Headers, media_type: bytes = _JSON) -> None:
+async def _respond(send: Send, status: int, body: bytes, headers: Headers, media_type: str = JSON) -> None:
     if status != 304:
-        headers += [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
+        headers += [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
     if status == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     await send({"type": "http.response.start", "status": status, "headers": headers})

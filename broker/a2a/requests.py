@@ -12,7 +12,7 @@ from broker.protocol.faults import A2A_ERRORS, Fault
 from broker.protocol.messages import MAX_MESSAGE_BYTES, METHODS, PUSH_METHODS, Malformed
 from broker.protocol.schema import Json
 
-_JSON_TYPES = ("application/json", "application/a2a+json")
+JSON, A2A_JSON = _JSON_TYPES = ("application/json", "application/a2a+json")
 _NOT_JSON = A2A_ERRORS["CONTENT_TYPE_NOT_SUPPORTED"]._replace(http=415)
 _ROUTES = [
     (verb, re.compile(re.escape(path).replace(r"\{id\}", "(?P<id>[^/]+)")), method)
@@ -36,6 +36,13 @@ class Dialect:
         if self.is_legacy and method != messages.EXTENDED_CARD:
             result = legacy.write_result(method, result)
         return {"jsonrpc": "2.0", "id": self.id, "result": result}
+
+    def media_type(self, headers: dict[bytes, str]) -> str:
+        """A2A 1.0.1 has a type of its own for HTTP+JSON. A client of 1.0.0 names only plain JSON, and gets that."""
+        if not self.is_rest:
+            return JSON
+        named = f"{headers.get(b'content-type')} {headers.get(b'accept')}".lower()
+        return JSON if JSON in named and A2A_JSON not in named else A2A_JSON
 
     def error(self, fault: Fault) -> tuple[int, Json]:
         status, error = fault.for_rest() if self.is_rest else fault.for_jsonrpc()

@@ -100,10 +100,7 @@ def report(chain: Chain, peer: str, generation: int, failed: bool | None) -> Non
     """`failed` is None for an ending that says nothing about the peer's health."""
     tenant, settings = chain.task.user.tenant, chain.authority.policy.breaker
     key = breaker_id(tenant, peer)
-    row = chain.ledger.get(Breaker, key)
-    if row is None and not failed:
-        return
-    row = row or Breaker(id=key, tenant=tenant, peer=peer)
+    row = chain.ledger.get(Breaker, key) or Breaker(id=key, tenant=tenant, peer=peer)
     before = row.state
     if generation != row.generation or (before == pybreaker.STATE_CLOSED and not failed and not row.recent):
         return

@@ -50,7 +50,7 @@ def succeed(chain: Chain, outcome: Outcome, written_from: Any = None) -> None:
     outcome.at = chain.ledger.now
     is_short = len(outcome.result) <= RECORDED_RESULT_CHARS
     text = {"result": masked(result, chain.authority.redacted_names)} if is_short else None
-    lied = "contradicted" in [claim.verdict for claim in outcome.claims]
+    lied = any(claim.verdict == "contradicted" for claim in outcome.claims)
     end(chain, None, failed=lied, text=text, says_more=bool(outcome.claims))
 
 

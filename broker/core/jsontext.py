@@ -33,7 +33,7 @@ def count(sign: bytes, text: bytes) -> int:
 
 
 def too_deep(text: bytes, limit: int = MAX_DEPTH) -> bool:
-    if len(text) <= limit or len(text) - len(text.replace(b"[", b"").replace(b"{", b"")) <= limit:  # as in `count`
+    if len(text) <= limit or count(b"[", text) + count(b"{", text) <= limit:
         return False
     brackets = inner = _STRING.sub(b"", _outline(text, _NOT_BRACKETS))
     # Dropping the innermost pairs takes off one level at most, and a table is gone after a few such passes.
