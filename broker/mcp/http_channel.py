@@ -11,7 +11,7 @@ from mcp.types import INVALID_REQUEST
 
 from broker.core.mcp import Server
 from broker.mcp.channel import MAX_MESSAGE_BYTES, Channel, Json, Message, cancellation, encode, parse
-from broker.outbound.connections import Response
+from broker.outbound.exchanges import Response
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body, read_events
 
@@ -46,8 +46,8 @@ class HttpChannel(Channel):
             ) as response:
                 if response.status != 200:
                     return await self._failure(response, request["method"], headers)
-                if request["method"] == "initialize" and SESSION_HEADER in response.headers:
-                    self._headers[SESSION_HEADER] = response.headers[SESSION_HEADER]
+                if request["method"] == "initialize" and (session := response.header(SESSION_HEADER)):
+                    self._headers[SESSION_HEADER] = session
                 if response.content_type != _EVENTS:
                     return parse(await read_body(response, MAX_MESSAGE_BYTES))
                 return await self._answer_among_events(response, headers)

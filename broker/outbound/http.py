@@ -17,12 +17,11 @@ from yarl import URL
 
 from broker.core.remote import Credential, Egress
 from broker.identity import client_tls
-from broker.outbound.connections import FAILURES, Address, Pool, Response, explained
+from broker.outbound.connections import Address, Pool, explained
 from broker.outbound.credentials import Credentials
+from broker.outbound.exchanges import Response
 from broker.outbound.guard import Blocked, OutboundError, check_address, proxy_for, written_address
 
-# Many servers drop an idle connection after five seconds, and a send that meets that moment cannot be retried.
-IDLE_TIMEOUT_S = 4
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -85,7 +84,7 @@ class GuardedClient:
         return found
 
     async def close(self) -> None:
-        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
+        await asyncio.gather(*(pool.connector.close() for pool in self._pools.values()))
 
     async def _send(
         self,
@@ -102,9 +101,9 @@ class GuardedClient:
         while True:
             secret = await self.credentials.headers() if authenticate else {}
             try:
-                response = await Response.to(address, method, {**headers, **secret}, body, timeout_s)
-            except FAILURES as error:
-                if may_repeat and isinstance(error, aiohttp.ClientConnectionError):
+                response = await address.ask(method, {**headers, **secret}, body, timeout_s)
+            except OSError as error:
+                if may_repeat and isinstance(error, ConnectionError):
                     may_repeat = False  # the server may have closed an idle connection just then
                     continue
                 raise explained(error) from None
@@ -150,7 +149,6 @@ class GuardedClient:
             resolver=self._resolver,
             socket_factory=open_socket,
             limit=0,  # callers bound their own work; a queue here would let long streams starve short requests
-            keepalive_timeout=IDLE_TIMEOUT_S,
         )
 
     @property
@@ -188,13 +186,13 @@ class _Request:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._response.close()
-        if isinstance(error, FAILURES):
+        if isinstance(error, OSError):
             raise explained(error) from None
 
 
 async def read_body(response: Response, limit: int) -> bytes:
     chunks, size = [], 0
-    while chunk := await response.content.readany():
+    while chunk := await response.read():
         chunks.append(chunk)
         if (size := size + len(chunk)) > limit:
             raise OutboundError(f"the answer is larger than {limit} bytes")
@@ -206,7 +204,7 @@ async def read_events(response: Response, limit: int) -> AsyncIterator[bytes]:
     data: list[bytes] = []
     unfinished: list[bytes] = []
     size, ended_in_cr = 0, False
-    while chunk := await response.content.readany():
+    while chunk := await response.read():
         *lines, rest = _LINE_END.split(chunk.removeprefix(b"\n") if ended_in_cr else chunk)
         ended_in_cr = chunk.endswith(b"\r")
         for end in lines:

@@ -9,7 +9,7 @@ from yarl import URL
 
 from broker.cards.reading import Endpoint
 from broker.core import strictjson
-from broker.outbound.connections import Response
+from broker.outbound.exchanges import Response
 from broker.outbound.guard import OutboundError, Throttled
 from broker.outbound.http import GuardedClient, read_body, read_events
 from broker.outbound.peers import Exchange, checked_answer, invalid_answer
@@ -32,12 +32,12 @@ class HttpPeer:
 
     async def call(self, exchange: Exchange) -> Json:
         async with self._request(exchange, "application/json") as response:
-            exchange.activated = response.headers.get(self._extensions_header, "")
+            exchange.activated = response.header(self._extensions_header)
             return self._read(exchange, response.status, await read_body(response, MAX_MESSAGE_BYTES))
 
     async def events(self, exchange: Exchange) -> AsyncGenerator[Json]:
         async with self._request(exchange, "text/event-stream") as response:
-            exchange.activated = response.headers.get(self._extensions_header, "")
+            exchange.activated = response.header(self._extensions_header)
             if response.content_type != "text/event-stream":  # an error before the first event is plain JSON
                 yield self._read(exchange, response.status, await read_body(response, MAX_MESSAGE_BYTES))
                 return

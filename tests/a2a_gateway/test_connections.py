@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from broker.core.remote import Egress
+from broker.outbound.exchanges import IDLE_TIMEOUT_S
 from broker.outbound.guard import OutboundError
-from broker.outbound.http import IDLE_TIMEOUT_S, GuardedClient, read_body
+from broker.outbound.http import GuardedClient, read_body
 
 HELLO = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
 CHUNK_BEGUN = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe"

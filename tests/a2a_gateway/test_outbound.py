@@ -191,9 +191,7 @@ async def test_events_are_read_however_they_are_cut(size):
     chunks = [text[start : start + size] for start in range(0, len(text), size)]
 
     class Response:
-        content = property(lambda self: self)
-
-        async def readany(self):
+        async def read(self):
             return chunks.pop(0) if chunks else b""
 
     assert [data async for data in read_events(Response(), 30)] == [b"a\nb", b"c"]
