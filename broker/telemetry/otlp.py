@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from broker.telemetry.otlp_tls import collector_session
 from broker.telemetry.spans import PROVIDER, Span
 
 MAX_QUEUED = 16_384
@@ -37,7 +38,7 @@ class Sender:
         self._provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=self._ids)
         self._provider.add_span_processor(
             BatchSpanProcessor(
-                OTLPSpanExporter(endpoint),
+                OTLPSpanExporter(endpoint, session=collector_session()),
                 max_queue_size=None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else MAX_QUEUED,
             )
         )
