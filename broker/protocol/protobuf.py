@@ -10,7 +10,7 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from broker.protocol.faults import Fault, peer_fault
 from broker.protocol.messages import Malformed
-from broker.protocol.schema import Json
+from broker.protocol.schema import MESSAGES, Json
 from broker.statuses import DETAILS_TRAILER
 
 SERVICE = "lf.a2a.v1.A2AService"
@@ -19,11 +19,25 @@ SERVICE = "lf.a2a.v1.A2AService"
 def to_bytes(kind: str, message: Json) -> bytes:
     try:
         encoded: bytes = json_format.ParseDict(
-            message, getattr(a2a_pb2, kind)(), ignore_unknown_fields=True
+            _url_safe(kind, message), getattr(a2a_pb2, kind)(), ignore_unknown_fields=True
         ).SerializeToString()
     except (json_format.ParseError, ValueError, OverflowError) as error:
         raise Malformed(str(error)[:200]) from None
     return encoded
+
+
+def _url_safe(kind: str, value: Any) -> Any:
+    """A copy with its files in URL-safe base64. Protobuf's decoder warns of + and /, and a later Python drops them."""
+    if kind == "bytes":
+        return value.replace("+", "-").replace("/", "_")
+    if value is None or (fields := MESSAGES.get(kind)) is None:
+        return value
+    if isinstance(value, list):
+        return [_url_safe(kind, item) for item in value]
+    return {
+        name: _url_safe(field.kind, item) if (field := fields.get(name)) and not field.is_map else item
+        for name, item in value.items()
+    }
 
 
 def from_bytes(kind: str, encoded: bytes) -> Json:

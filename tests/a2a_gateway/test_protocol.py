@@ -7,7 +7,7 @@ from a2a.types import StreamResponse
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from broker.core import strictjson
-from broker.protocol import handoff, legacy, messages
+from broker.protocol import handoff, legacy, messages, protobuf
 from broker.protocol.messages import Malformed, checked, checked_request
 
 PARTS = [
@@ -35,6 +35,22 @@ def test_translation_agrees_with_the_sdk_both_ways(event):
     assert ParseDict(checked("StreamResponse", read), StreamResponse()) == ParseDict(event, StreamResponse())
     ours = old.SendStreamingMessageSuccessResponse(result=legacy.write_result(messages.STREAM, event))
     assert MessageToDict(conversions.to_core_stream_response(ours)) == event
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("raw", ["+//++w==", "+//++w", "-__--w==", "-__--w"])
+def test_files_reach_protobuf_in_the_alphabet_that_it_decodes(raw):
+    def answers(raw):
+        parts = [{"raw": raw, "metadata": {"raw": "+/"}}, {"data": {"parts": [{"raw": "+/"}]}}]
+        text = json.dumps(EVENTS).replace(json.dumps(PARTS), json.dumps(parts))
+        events = [("StreamResponse", event) for event in json.loads(text)]
+        request = {"message": MESSAGE | {"parts": parts}}
+        return [*events, ("ListTasksResponse", {"tasks": [events[1][1]["task"]]}), ("SendMessageRequest", request)]
+
+    for (kind, given), (_, standard) in zip(answers(raw), answers("+//++w=="), strict=True):
+        message = checked(kind, given)
+        assert protobuf.from_bytes(kind, protobuf.to_bytes(kind, message)) == standard
+        assert message == standard  # the caller may still store it, or send it as JSON
 
 
 def test_an_interrupted_state_ends_an_old_clients_stream():

@@ -1,5 +1,6 @@
 """The official Python SDK, unmodified, through the gateway: each binding in, to each binding out."""
 
+import json
 import ssl
 import uuid
 from contextlib import asynccontextmanager
@@ -123,3 +124,14 @@ async def test_the_interceptor_uses_the_enclosing_gate(gateway, vendor):
     assert vendor.requests[0][1]["traceparent"].split("-")[1] == root.trace_id
     grants = gateway.operator.task(root.trace_id).grants
     assert [(grant.agent, grant.state) for grant in grants] == [("orchestrator", "open"), ("travel", "completed")]
+
+
+async def test_a_file_crosses_grpc_both_ways_with_no_warning(gateway, vendor):
+    content = b"\xfb\xff\xfe\xfb"  # +//++w== in standard base64
+    request = saying(json.dumps({"parts": [{"raw": "-__--w"}]}))
+    request.message.parts.add(raw=content)
+    async with sdk_client(gateway, "travel-grpc", "GRPC", as_new_user(gateway)) as client:
+        [done] = [event async for event in client.send_message(request)]
+    assert vendor.executor.messages[-1]["parts"][1] == {"raw": "+//++w=="}
+    assert done.task.artifacts[0].parts[0].raw == content
+    assert "FutureWarning" not in gateway.log.read_text()
