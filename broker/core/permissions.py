@@ -11,6 +11,7 @@ from broker.core import jsontext
 from broker.core.limits import ArgumentLimits
 from broker.core.policy import Policy, Tier, Tool, ToolAccess
 from broker.core.schemas import property_names
+from broker.core.shortlist import Shortlist
 
 Alternatives = tuple[ArgumentLimits, ...]
 
@@ -126,7 +127,15 @@ def covers(parent: Permissions, child: Permissions) -> bool:
 
 
 def all_within(inner: Alternatives, outer: Alternatives) -> bool:
-    return all(any(limits.within(wider) for wider in outer) for limits in inner)
+    both = [*outer, *inner]
+    shortlist = Shortlist(both)
+    for number in range(len(outer)):
+        shortlist.add(number)
+    return all(
+        any(limits.within(outer[other]) for other in shortlist.maybe_wider(number))
+        or (limits.impossible and any(map(limits.within, outer)))
+        for number, limits in enumerate(inner, len(outer))
+    )
 
 
 def meet(a: Iterable[ArgumentLimits], b: Iterable[ArgumentLimits]) -> Alternatives:
@@ -139,15 +148,19 @@ def simplify(alternatives: list[ArgumentLimits]) -> Alternatives:
     possible = [limits for limits in alternatives if not limits.impossible]
     if len(possible) < 2:
         return tuple(possible)
-    kept: list[ArgumentLimits] = []
-    for _, limits in sorted({jsontext.encode(limits): limits for limits in possible}.items()):
-        if not any(limits.adds_nothing_to(other) for other in kept):
-            kept = [*(other for other in kept if not other.adds_nothing_to(limits)), limits]
-    return tuple(kept)
+    ordered = [limits for _, limits in sorted({jsontext.encode(limits): limits for limits in possible}.items())]
+    kept = Shortlist(ordered)
+    for number, limits in enumerate(ordered):
+        if not any(limits.adds_nothing_to(ordered[other]) for other in kept.maybe_wider(number)):
+            for other in kept.maybe_narrower(number):
+                if ordered[other].adds_nothing_to(limits):
+                    kept.remove(other)
+            kept.add(number)
+    return tuple(ordered[number] for number in kept.selected())
 
 
 def _resimplify(simple: Alternatives, derived: list[ArgumentLimits]) -> Alternatives:
-    """Most hops leave most tools as they were, and simplifying again would compare every pair of alternatives."""
+    """Most hops leave most tools as they were, and simplifying again would encode and compare their alternatives."""
     return (
         simple
         if len(simple) == len(derived) and all(map(operator.is_, simple, derived, strict=True))

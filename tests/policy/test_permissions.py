@@ -1,13 +1,16 @@
 import os
+import random
 import subprocess
 import sys
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from broker.core import jsontext
 from broker.core.limits import ArgumentLimits, Limit
-from broker.core.permissions import Permissions, covers, intersect, narrow, root_permissions
+from broker.core.permissions import Permissions, all_within, covers, intersect, narrow, root_permissions, simplify
 from broker.core.policy import AgentPolicy, Policy, Role, Tier, Tool
 from broker.core.reasons import Refusal
 from broker.core.rulebook import Rulebook
@@ -221,3 +224,49 @@ def test_digests_do_not_depend_on_the_process():
         for seed in "12"
     }
     assert len(outputs) == 1
+
+
+def random_alternative(draw, names):
+    """Drawn without Hypothesis, which takes seconds over as many. Meets give nested roots and empty settings."""
+    settings = {
+        "one_of": [1, True, 1.0, "a", "b"],
+        "email_domains": ["a.example", "b.example", "*.example"],
+        "url_hosts": ["a.example", "x.a.example", "*.a.example"],
+        "pattern": ["a", "b", "c"],
+        "path_under": ["/s", "/s/a", "/t"],
+    }
+
+    def limit(kind):
+        values = tuple(draw.sample(settings[kind], 1 if kind == "path_under" else draw.randint(1, 2)))
+        return Limit(**{kind: values}, max=draw.choice([None, None, 2]), optional=draw.random() < 0.3)
+
+    def plain():
+        by_name = {name: limit(name) for name in names if draw.random() < 0.9}
+        return ArgumentLimits(by_name, frozenset(by_name) if draw.random() < 0.4 else None)
+
+    limits = plain() & plain() if draw.random() < 0.3 else plain()
+    return limits.seal() if draw.random() < 0.7 else limits
+
+
+def test_the_shortlist_changes_no_result():
+    draw = random.Random(0)
+    for _ in range(400):
+        names = draw.sample(["one_of", "email_domains", "url_hosts", "pattern", "path_under"], draw.randint(1, 2))
+        many = [random_alternative(draw, names) for _ in range(draw.randint(2, 20))]
+        kept = []
+        for _, limits in sorted({jsontext.encode(each): each for each in many if not each.impossible}.items()):
+            if not any(limits.adds_nothing_to(other) for other in kept):
+                kept = [*(other for other in kept if not other.adds_nothing_to(limits)), limits]
+        assert jsontext.encode(simplify(many)) == jsontext.encode(kept)
+        for limits in many[:3]:
+            assert all_within((limits,), tuple(many[3:])) == any(map(limits.within, many[3:]))
+
+
+@pytest.mark.parametrize("kind", ["one_of", "email_domains", "url_hosts", "pattern", "path_under"])
+def test_an_entry_for_each_customer_is_not_compared_with_every_other(kind, monkeypatch):
+    compared, within = [], ArgumentLimits.within
+    monkeypatch.setattr(ArgumentLimits, "within", lambda a, b: compared.append(a) or within(a, b))
+    entries = [ArgumentLimits({"a": Limit(one_of=("same",)), "b": Limit(**{kind: (f"/{n}",)})}) for n in range(200)]
+    kept = simplify([*entries, ArgumentLimits({"c": Limit(max=1)})])
+    assert len(kept) == 201 and all_within(kept, kept)
+    assert len(compared) < 1000
