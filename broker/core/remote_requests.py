@@ -87,7 +87,10 @@ def reachable(caller: Chain, name: str) -> Approved:
 
 
 def vet(chain: Chain, callee: AgentPolicy, asked: frozenset[str] | None) -> Terms:
-    peer = approved(chain.ledger, chain.authority.policy, callee.name)
+    return _terms_with(approved(chain.ledger, chain.authority.policy, callee.name), callee, asked)
+
+
+def _terms_with(peer: Approved, callee: AgentPolicy, asked: frozenset[str] | None) -> Terms:
     if asked and callee.skills.isdisjoint(asked):
         raise Refusal(Reason.TOOL_NOT_ALLOWED, f"none of those skills is among the `skills` of {callee.name}")
     facts = {
@@ -134,8 +137,10 @@ def _later_sending(
     )
 
 
-def first_message(caller: Chain, request: DelegationRequest, content: Content, context_id: str) -> Sending:
-    """From an A2A client, to an agent that is `reachable`.
+def first_message(
+    caller: Chain, peer: Approved, request: DelegationRequest, content: Content, context_id: str
+) -> Sending:
+    """From an A2A client, to a `peer` that is `reachable`.
 
     `request.id` names the message and its content, so that a retry finds the same job.
     """
@@ -150,7 +155,9 @@ def first_message(caller: Chain, request: DelegationRequest, content: Content, c
     if context_id:
         remote_ids.require_context(caller, request.agent, context_id)
     request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}" if first else message_id)
-    made = delegation.delegate(caller, request, vet, written_from=content)
+    made = delegation.delegate(
+        caller, request, lambda _, callee, asked: _terms_with(peer, callee, asked), written_from=content
+    )
     sending = first_sending(caller, made)
     assert sending  # it is no repeat, and the agent is remote
     if first:

@@ -8,7 +8,7 @@ from broker.core.chain import Chain
 from broker.core.ledger import Ledger, Row
 from broker.core.principals import User
 from broker.core.reasons import Reason
-from broker.core.state import Grant
+from broker.core.state import Grant, Task
 
 RETRY_MS = 10 * 60_000
 
@@ -43,8 +43,8 @@ def join(ledger: Ledger, authority: Authority, agent: str, user: User, tracepare
     """
     key = _key(agent, user)
     standing = ledger.get(Standing, key)
-    if standing and ledger.get(Grant, standing.task):
-        chain = Chain.load(ledger, authority, standing.task)
+    if standing and (root := ledger.get(Grant, standing.task)):
+        chain = Chain(ledger, authority, ledger.need(Task, root.id), [root])
         if chain.time_left_ms() > 0 and chain.grant.ending is not Reason.DEADLINE_EXCEEDED:
             return chain
         endings.expire_if_overdue(chain)

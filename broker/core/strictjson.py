@@ -57,7 +57,11 @@ def parse(raw: bytes, limit: int) -> Any:
     """Parse at most `limit` bytes. Raises BadJson."""
     if len(raw) > limit:
         raise BadJson("too_large", f"more than {limit} bytes")
-    if too_deep(raw) or _ESCAPED_COLON.search(raw) or (_has_many_digits(raw, 15) and _has_many_digits(raw, 1)):
+    if (
+        too_deep(raw)
+        or (b"\\" in raw and _ESCAPED_COLON.search(raw))
+        or (_has_many_digits(raw, 15) and _has_many_digits(raw, 1))
+    ):
         return _parse_with_care(raw)
     # msgspec is several times as fast, and as strict but for repeated keys. Each that it drops takes a colon along.
     try:
@@ -69,7 +73,7 @@ def parse(raw: bytes, limit: int) -> Any:
 
 def _has_many_digits(raw: bytes, step: int) -> bool:
     """Whether `_SAFE_DIGITS` may stand in a row, going by one byte in every `step`."""
-    return raw[::step].translate(_DIGITS_AS_ZEROS).find(b"0" * (_SAFE_DIGITS // step)) >= 0
+    return len(raw) >= _SAFE_DIGITS and raw[::step].translate(_DIGITS_AS_ZEROS).find(b"0" * (_SAFE_DIGITS // step)) >= 0
 
 
 def _parse_with_care(raw: bytes) -> Any:

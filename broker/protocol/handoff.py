@@ -15,15 +15,17 @@ from broker.protocol.faults import Fault
 from broker.protocol.schema import Json
 
 NO_TEXT = "(a message without text)"
+_TEXT_AND_DATA = frozenset({"text", "data"})
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 def from_client(params: Json) -> tuple[Json, frozenset[str] | None]:
     """The request without whatever only the broker may say, and the skills that it asks for."""
     message, terms = dict(params["message"]), terms_in(params["message"])
-    request = {name: params[name] for name in ("configuration", "metadata") if name in params} | {"message": message}
+    request = {**params, "message": message}
+    request.pop("tenant", None)
     for holder in (request, message):
-        if extension.URI in holder.get("metadata", ()):
+        if "metadata" in holder:
             holder["metadata"] = _without_terms(holder["metadata"])
     if "constraints" in terms:
         request["message"] = with_terms(message, {"constraints": terms["constraints"]})
@@ -51,11 +53,17 @@ def _without_terms(metadata: Json) -> Json:
 def content_of(request: Json) -> Content:
     """A client's request as a hand-off. All else in it goes under `constraints`, for rules and approvers to see."""
     message = request["message"]
-    parts = message["parts"]
-    data = [part["data"] for part in parts if "data" in part]
-    goal = "\n".join(part["text"] for part in parts if "text" in part)
-    rest = {name: value for name, value in message.items() if name not in ("messageId", "role", "parts")}
-    if extras := [extra for part in parts if (extra := _beyond_text_and_data(part))]:
+    rest, texts, data, extras = dict(message), [], [], []
+    del rest["messageId"], rest["role"]
+    for part in rest.pop("parts"):
+        if "text" in part:
+            texts.append(part["text"])
+        if "data" in part:
+            data.append(part["data"])
+        if not _TEXT_AND_DATA.issuperset(part):
+            extras.append(_beyond_text_and_data(part))
+    goal = "\n".join(texts)
+    if extras:
         rest["parts"] = extras
     if request.get("metadata"):
         rest["requestMetadata"] = request["metadata"]
@@ -68,7 +76,7 @@ def content_of(request: Json) -> Content:
 
 
 def _beyond_text_and_data(part: Json) -> Json:
-    extra = {name: value for name, value in part.items() if name not in ("text", "data")}
+    extra = {name: value for name, value in part.items() if name not in _TEXT_AND_DATA}
     if raw := extra.get("raw"):
         content = base64.b64decode(raw)
         extra["raw"] = f"{len(content):,} bytes, SHA-256 {hashlib.sha256(content).hexdigest()}"
@@ -124,5 +132,5 @@ def budget_terms(left: Amounts, time_ms: int) -> Json:
 
 
 def terms_in(holder: Json) -> dict[str, Any]:
-    terms = holder.get("metadata", {}).get(extension.URI)
-    return terms if isinstance(terms, dict) else {}
+    terms = "metadata" in holder and holder["metadata"].get(extension.URI)
+    return terms if terms and isinstance(terms, dict) else {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from broker.protocol.faults import Fault
@@ -69,8 +69,8 @@ _NEEDED = {
     "TaskArtifactUpdateEvent": ("taskId", "artifact"),
 }
 _IDS = frozenset({"id", "taskId", "contextId", "messageId", "referenceTaskIds"})
-_LEAD_TO_URLS = frozenset(
-    {"task", "message", "statusUpdate", "artifactUpdate", "status", "artifact", "artifacts", "history", "parts", "url"}
+_LEAD_TO_PARTS = frozenset(
+    {"task", "message", "statusUpdate", "artifactUpdate", "status", "artifact", "artifacts", "history"}
 )
 _BASE64_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
@@ -87,30 +87,38 @@ class Malformed(ValueError):
 
 def checked(kind: str, value: Any) -> Json:
     """`value` as a message of that kind: camelCase names, enums by name, nothing unknown. Raises Malformed."""
-    if type(value) is not dict:
-        raise Malformed("expected an object")
-    checks, needed, choices = _PLANS[kind]
-    message = {}
-    for name, item in value.items():
-        check = checks.get(name)
-        if check is None or not item:
-            if not (name := _name_if_set(kind, value, name)):
+    return _message_of(kind)(value)
+
+
+@cache
+def _message_of(kind: str) -> Callable[[Any], Json]:
+    checks = {name: _check_of(field) for name, field in MESSAGES[kind].items()}
+    needed = _NEEDED.get(kind, ())
+    choices = frozenset(name for name, field in MESSAGES[kind].items() if field.oneof)
+
+    def check(value: Any) -> Json:
+        if type(value) is not dict:
+            raise Malformed("expected an object")
+        message = {}
+        for name, item in value.items():
+            if not (item and name in checks) and not (name := _name_if_set(kind, value, name)):
                 continue
-            check = checks[name]
-        try:
-            message[name] = check(item)
-        except Malformed as error:
-            raise Malformed(error.problem, f".{name}{error.path}") from None
-    for name in needed:
-        if name not in message:
-            raise Malformed(f"{name} is required")
-    if choices and len(choices.intersection(message)) != 1:
-        # A null `data` beside other content is how some serialisers write an unused member.
-        if message.get("data", True) is None and len(choices.intersection(message)) == 2:
-            del message["data"]
-        else:
-            raise Malformed(f"expected exactly one of {', '.join(sorted(choices))}")
-    return message
+            try:
+                message[name] = checks[name](item)
+            except Malformed as error:
+                raise Malformed(error.problem, f".{name}{error.path}") from None
+        for name in needed:
+            if name not in message:
+                raise Malformed(f"{name} is required")
+        if choices and len(choices.intersection(message)) != 1:
+            # A null `data` beside other content is how some serialisers write an unused member.
+            if message.get("data", True) is None and len(choices.intersection(message)) == 2:
+                del message["data"]
+            else:
+                raise Malformed(f"expected exactly one of {', '.join(sorted(choices))}")
+        return message
+
+    return check
 
 
 def _name_if_set(kind: str, value: Json, spelling: str) -> str:
@@ -152,11 +160,12 @@ def urls_in(whole: Json) -> list[str]:
     """Of every `url` part in a checked request, response or event: in messages, artifacts, history and status."""
     urls, holders = [], [whole]
     for holder in holders:
-        for name in _LEAD_TO_URLS.intersection(holder):
-            inner = holder[name]
-            if name == "url":
-                urls.append(inner)
-            else:
+        if "parts" in holder:  # a message or an artifact, and neither holds another
+            urls += [part["url"] for part in holder["parts"] if "url" in part]
+            continue
+        for name in holder:
+            if name in _LEAD_TO_PARTS:
+                inner = holder[name]
                 holders += inner if type(inner) is list else [inner]
     return urls
 
@@ -216,7 +225,7 @@ def _list_of(check_item: Check) -> Check:
     def check(value: Any) -> list[Any]:
         if type(value) is not list or len(value) > MAX_ITEMS:
             raise Malformed(f"expected a list of at most {MAX_ITEMS} items")
-        return list(map(check_item, value))
+        return [check_item(item) for item in value]
 
     return check
 
@@ -238,18 +247,10 @@ def _check_of(field: Field) -> Check:
     elif field.kind in ENUMS:
         check = _enum(ENUMS[field.kind])
     else:
-        check = _SCALARS.get(field.kind) or partial(checked, field.kind)
+        check = _SCALARS.get(field.kind) or _message_of(field.kind)
     return _list_of(check) if field.is_list else check
 
 
-_PLANS = {
-    kind: (
-        {name: _check_of(field) for name, field in fields.items()},
-        _NEEDED.get(kind, ()),
-        frozenset(name for name, field in fields.items() if field.oneof),
-    )
-    for kind, fields in MESSAGES.items()
-}
 _SPELLINGS = {
     kind: {spelling: field for field in fields.values() for spelling in (field.alias, field.name)}
     for kind, fields in MESSAGES.items()

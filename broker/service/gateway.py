@@ -11,6 +11,7 @@ from broker.core.amounts import Cap
 from broker.core.chain import Chain
 from broker.core.delegation import DelegationRequest
 from broker.core.reasons import Reason, Refusal
+from broker.core.remote import Approved
 from broker.core.remote_requests import Leave, Sending
 from broker.outbound.peers import Exchange
 from broker.protocol import handoff, messages, progress
@@ -148,11 +149,14 @@ class Gateway:
         key = handoff.retry_key(message, content, (constraints, data), skills)
 
         def admit(chain: Chain) -> tuple[Sending, bool]:
-            _check_references(chain, call.agent, request)
+            if "taskPushNotificationConfig" in request.get("configuration", ()):
+                _refuse_push(chain)
+            peer = remote_requests.reachable(chain, call.agent)
+            _check_references(chain, peer, request)
             if "taskId" not in message:
                 user = chain.task.user.id
                 asked = DelegationRequest(key, call.agent, content.goal, user, constraints, data, Cap(), skills)
-                sending = remote_requests.first_message(chain, asked, content, message.get("contextId", ""))
+                sending = remote_requests.first_message(chain, peer, asked, content, message.get("contextId", ""))
             else:
                 job = remote_ids.job_of(chain, call.agent, message["taskId"])
                 remote_ids.require_context_of(job, message.get("contextId", ""))
@@ -161,7 +165,6 @@ class Gateway:
                 remote_requests.read(chain, call.agent, call.method, sending.leave.task_id)
                 return sending, True
             # An approver did not see the ID, which has room for a kilobyte of anything.
-            peer = sending.leave.peer
             return sending, not sending.was_approved and remote_ids.claim_message(chain, peer, message["messageId"])
 
         sending, keeps_id = await self._decide(call, admit)
@@ -220,17 +223,15 @@ async def _abandon(first: asyncio.Future[Any], events: AsyncGenerator[Json]) -> 
     await events.aclose()
 
 
-def _check_references(chain: Chain, agent: str, request: Json) -> None:
-    if "taskPushNotificationConfig" in request.get("configuration", ()):
-        _refuse_push(chain)
-    if progress.has_foreign_link(request, remote_requests.reachable(chain, agent).remote.url_hosts):
+def _check_references(chain: Chain, peer: Approved, request: Json) -> None:
+    if progress.has_foreign_link(request, peer.remote.url_hosts):
         detail = "a `url` part names a host that is not in `url_hosts`"
         raise Refusal(Reason.ARGUMENT_NOT_ALLOWED, detail, hint="That URL may not be sent to this agent.")
     references = request["message"].get("referenceTaskIds", ())
     if len(references) > MAX_REFERENCES:
         raise Refusal(Reason.TOO_LARGE, f"more than {MAX_REFERENCES} referenceTaskIds")
     for task_id in references:
-        remote_ids.job_of(chain, agent, task_id)
+        remote_ids.job_of(chain, peer.name, task_id)
 
 
 def _refuse_push(chain: Chain) -> None:
