@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from broker import web
+from broker import webconnection
 from broker.console.app import private_pages
 from tests.console.support import Site, hidden_fields
 from tests.support.fleet import PATIENCE_SECONDS, policy_with
@@ -176,7 +176,7 @@ def test_headers_without_end_are_cut_off(site, start):
     ],
 )
 def test_a_connection_that_never_finishes_asking_is_closed(site, monkeypatch, sent):
-    monkeypatch.setattr(web, "REQUEST_SECONDS", 0.05)
+    monkeypatch.setattr(webconnection, "REQUEST_SECONDS", 0.05)
     with connect(site) as connection, suppress(ConnectionError):
         connection.sendall(sent)
         assert connection.recv(1) == b""
