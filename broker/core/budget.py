@@ -61,7 +61,7 @@ def charge(chain: Chain, amounts: Amounts) -> None:
 def reserve(chain: Chain, request_id: str, tokens: int, cost_micros: int) -> None:
     wanted = Amounts(steps=1, tokens=tokens, cost_micros=cost_micros)
     hold_id = chain.row_id(chain.grant.id, request_id)
-    if hold := chain.ledger.get(Hold, hold_id):
+    if hold := chain.ledger.get_new(Hold, hold_id):
         if hold.reserved != wanted:
             raise Refusal(Reason.ID_REUSED, "this ID reserved other amounts")
         return

@@ -123,7 +123,7 @@ def _call_id(chain: Chain, request: CallRequest, proposal: Proposal) -> str:
 def _repeat(
     chain: Chain, request: CallRequest, proposal: Proposal, call_id: str, read_secret: Callable[[Secret], str]
 ) -> Admission | None:
-    call = chain.ledger.get(Call, call_id)
+    call = chain.ledger.get_new(Call, call_id)
     if call is None:
         return None
     if proposal.fingerprint not in (call.fingerprint, call.ran_as):

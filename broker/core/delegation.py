@@ -75,7 +75,7 @@ def delegate(
     # 1. A repeat gets the same job, and costs nothing.
     child_id = chain.child_id(request.id)
     fingerprint = jsontext.digest(jsontext.encode(request))
-    if earlier := ledger.get(Grant, child_id):
+    if earlier := ledger.get_new(Grant, child_id):
         if earlier.fingerprint != fingerprint:
             raise Refusal(Reason.ID_REUSED, "this ID made another delegation")
         return Delegation(chain.below(earlier))

@@ -39,6 +39,10 @@ class Journal(Row, kw_only=True):
 class RowSource(Protocol):
     def read(self, key: str) -> bytes | None: ...
 
+    def read_new(self, key: str) -> bytes | None:
+        """For a key that is nearly always new. A store may answer "absent" unseen, and check that as it commits."""
+        return self.read(key)
+
     def read_range(self, after: str, before: str, limit: int | None) -> list[tuple[str, bytes]]:
         """Rows strictly between two keys, in the order of their UTF-8 bytes."""
 
@@ -81,6 +85,13 @@ class Ledger:
         if len(key) > MAX_KEY_BYTES:  # a caller made it up, and remembering such keys would fill the cache
             return None
         return self._remember(key, row_type, self._source.read(key))
+
+    def get_new[R: Row](self, row_type: type[R], id: str) -> R | None:
+        """As `get`, but quicker where there is no such row, and far slower where there is."""
+        key = row_type.kind + id
+        if key in self._rows or len(key) > MAX_KEY_BYTES:
+            return self._rows.get(key)
+        return self._remember(key, row_type, self._source.read_new(key))
 
     def knows_absent(self, keys: Sequence[str]) -> bool:
         """True if it is known, without reading, that there is no row under any of these whole keys."""

@@ -94,13 +94,13 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
     ledger, peer = job.ledger, job.grant.agent
     owner = owner_of(caller, peer)
     if task_id:
-        owned = ledger.get(OwnedTask, key := _key(peer, task_id))
+        owned = ledger.get_new(OwnedTask, key := _key(peer, task_id))
         if owned and owned.owner != owner:
             return False
         ledger.put(OwnedTask(id=key, owner=owner, job=job.grant.id))
         ledger.put(Listed(id=_listed_id(owner, job), job=job.grant.id))
     if context_id:
-        context = ledger.get(OwnedContext, key := _context_key(peer, context_id))
+        context = ledger.get_new(OwnedContext, key := _context_key(peer, context_id))
         if context is None or context.owner != owner:
             # One that a vendor gives to a second caller becomes nobody's: the first may have guessed it in advance.
             ledger.put(OwnedContext(id=key, owner="" if context else owner))
@@ -110,7 +110,7 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
 def claim_message(caller: Chain, peer: Approved, message_id: str) -> bool:
     """False if somebody else has used this ID. The vendor might take the message for a retry, and give their answer."""
     key = jsontext.digest(f"{peer.remote.card}\n{message_id.strip().casefold()}".encode())
-    owner, owned = owner_of(caller, peer.name), caller.ledger.get(OwnedMessage, key)
+    owner, owned = owner_of(caller, peer.name), caller.ledger.get_new(OwnedMessage, key)
     if owned is None:
         caller.ledger.put(OwnedMessage(id=key, owner=owner))
     return owned is None or owned.owner == owner

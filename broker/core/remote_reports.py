@@ -58,7 +58,8 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     endings.expire_if_overdue(job)
     if (pin := pins.find(ledger, "card", grant.agent)) and pin.status == "revoked":
         endings.end(job, Reason.REVOKED)  # its first message was in flight, so `end_all` could not find it
-    row = ledger.get(RemoteJob, grant.id) or RemoteJob(id=grant.id)
+    is_first = seen.answers_message and not leave.task_id
+    row = (ledger.get_new if is_first else ledger.get)(RemoteJob, grant.id) or RemoteJob(id=grant.id)
     objection = _take_ids(job, row, seen) or seen.objection
     ledger.put(row)
     _charge_reported(job, row, seen.reported)

@@ -171,7 +171,7 @@ def first_message(
 def _made_by(parent: Chain, agent: str, message_id: str) -> tuple[str, RemoteJob | None, Chain | None]:
     """The message's ID here, the row of its first job, and the job that stands for it, unless it may be sent anew."""
     ledger = parent.ledger
-    grant = ledger.get(Grant, parent.child_id(message_id))
+    grant = ledger.get_new(Grant, parent.child_id(message_id))
     if grant is None:
         return message_id, None, None
     if grant.agent != agent:  # the same message to another agent is no retry

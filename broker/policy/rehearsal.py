@@ -8,7 +8,7 @@ from broker.core import approvals, calls, delegation, jsontext, outcomes, tasks
 from broker.core.amounts import Cap
 from broker.core.authority import Authority
 from broker.core.chain import Chain
-from broker.core.ledger import Ledger, RowCache
+from broker.core.ledger import Ledger, RowCache, RowSource
 from broker.core.policy import Policy
 from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 ALLOWED = Verdict("allow")
 
 
-class _Empty:
+class _Empty(RowSource):
     def read(self, key: str) -> None:
         return None
 

@@ -16,7 +16,7 @@ class StoreError(Exception):
 
 
 class WrongGuess(Exception):
-    """A row that was taken to be absent exists. The transaction has ended, and nothing was written."""
+    """A row that was taken to be absent exists. Nothing was committed."""
 
 
 class Turn(NamedTuple):
@@ -32,7 +32,7 @@ class Backend(RowSource, Protocol):
     async def begin(self, *, may_guess: bool) -> Turn:
         """Start a transaction. No other process has one until it ends, so they are serial.
 
-        With `may_guess`, `read` may answer "absent" without looking, and leave it to `commit` to check.
+        With `may_guess`, reading may answer "absent" without looking, and leave it to `commit` to check.
         """
 
     async def reading[T](self, work: Callable[[], T]) -> T:

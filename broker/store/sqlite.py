@@ -14,13 +14,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from operator import itemgetter
 from pathlib import Path
 
 from broker.core.records import Entry
 from broker.errors import InputError
 from broker.identity import private_files
 from broker.store import sqlite_log, sqlite_wal
-from broker.store.backend import Backend, Changes, StoreError, Turn, require_known_format
+from broker.store.backend import Backend, Changes, StoreError, Turn, WrongGuess, require_known_format
 from broker.store.clock import wall_clock_ms
 from broker.store.log import Log
 
@@ -28,6 +29,9 @@ APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
 QUICK_DISK_SECONDS = 0.000_5  # below this, handing a sync to a thread and back costs more than it frees
 STALLED_DISK_SECONDS = 0.05  # one such wait is enough to keep the next off the event loop
+TURNS_WITHOUT_GUESSING = (
+    100  # after a wrong guess, so that a caller who repeats old IDs cannot have each batch run twice
+)
 
 # Step N takes a database from format N to N + 1. A released step never changes.
 MIGRATIONS = [
@@ -63,6 +67,8 @@ class Sqlite(Backend):
             raise InputError(f"{path}: cannot open the store: {error}") from None
         self._file = os.stat(path)
         self._data_version = -1
+        self._guessed: list[str] = []
+        self._may_guess, self._wary_turns = False, 0
         self._disk_waits = deque([QUICK_DISK_SECONDS], maxlen=16)  # of the latest commits
         self._sync_thread = ThreadPoolExecutor(1, "broker-commit")
         self._checkpointer = sqlite_wal.Checkpointer(path)
@@ -80,6 +86,8 @@ class Sqlite(Backend):
                 if not busy or time.monotonic() > give_up_at:
                     raise StoreError(str(error)) from error
             await asyncio.sleep(random.uniform(0.0005, 0.003))
+        self._guessed, self._may_guess = [], may_guess and not self._wary_turns
+        self._wary_turns = max(0, self._wary_turns - 1)
         stale, self._data_version = version != self._data_version, version
         return Turn(wall_clock_ms(), None if stale else ())
 
@@ -93,6 +101,12 @@ class Sqlite(Backend):
             raise StoreError(str(error)) from error
         return row[0] if row else None
 
+    def read_new(self, key: str) -> bytes | None:
+        if not self._may_guess:
+            return self.read(key)
+        self._guessed.append(key)
+        return None
+
     def read_range(self, after: str, before: str, limit: int | None) -> list[tuple[str, bytes]]:
         query = "SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
         try:
@@ -103,16 +117,11 @@ class Sqlite(Backend):
     async def commit(self, changes: Changes, entries: list[Entry], erased: list[tuple[str, int]]) -> None:
         db = self._db
         try:
+            self._write_rows(dict(changes))
             if not changes:
                 db.execute("COMMIT")
                 self._require_same_file()
                 return
-            if deleted := [(key,) for key, value in changes if value is None]:
-                db.executemany("DELETE FROM state WHERE key = ?", deleted)
-                changes = [change for change in changes if change[1] is not None]
-            db.executemany(
-                "INSERT INTO state VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value", changes
-            )
             db.executemany(
                 "INSERT INTO records (task, seq, body, text) VALUES (?, ?, ?, ?)",
                 [(record.task, record.seq, body, text) for record, body, text in entries],
@@ -152,6 +161,24 @@ class Sqlite(Backend):
         self._sync_thread.shutdown()
         self._checkpointer.close()
         self._db.close()
+
+    def _write_rows(self, rows: dict[str, bytes | None]) -> None:
+        """Most guesses are checked for free: a plain insert fails if the row is there."""
+        if self._guessed:
+            new = [(key, rows.pop(key, None)) for key in self._guessed]
+            try:
+                self._db.executemany("INSERT INTO state VALUES (?, ?)", filter(itemgetter(1), new))
+                is_wrong = any(self.read(key) is not None for key, value in new if value is None)
+            except sqlite3.IntegrityError:
+                is_wrong = True
+            if is_wrong:
+                self._wary_turns = TURNS_WITHOUT_GUESSING
+                raise WrongGuess
+        if None in rows.values():
+            self._db.executemany("DELETE FROM state WHERE key = ?", [(key,) for key in rows if rows[key] is None])
+        if rows:
+            upsert = "INSERT INTO state VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+            self._db.executemany(upsert, filter(itemgetter(1), rows.items()))
 
     def _sync_in_thread(self) -> asyncio.Future[None]:
         """Returns once the thread runs. Otherwise it would get the interpreter lock only when the loop fell idle."""

@@ -13,7 +13,7 @@ from broker.core import budget, calls, delegation, endings, jsontext, outcomes, 
 from broker.core.amounts import Cap
 from broker.core.authority import Authority
 from broker.core.chain import Chain
-from broker.core.ledger import Ledger, RowCache
+from broker.core.ledger import Ledger, RowCache, RowSource
 from broker.core.principals import User
 from broker.core.reasons import Reason, Refusal
 from broker.policy import policy_from_document
@@ -58,7 +58,7 @@ def random_policy(random):
     }
 
 
-class Core:
+class Core(RowSource):
     """The real rules, over a dict."""
 
     def __init__(self, policy, roles):

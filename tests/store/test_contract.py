@@ -47,6 +47,25 @@ async def test_a_full_queue_refuses_at_once(store, monkeypatch):
     assert await asyncio.gather(*queued) == [1, 2]
 
 
+@pytest.mark.parametrize("then", ["nothing", "put", "delete"])
+async def test_a_row_that_was_expected_to_be_new_is_found_if_it_is_not(store, open_store, then):
+    def look(ledger, id):
+        found = ledger.get_new(Counter, id)
+        if found is None and then == "put":
+            ledger.put(Counter(id=id, value=-1))
+        elif found is None and then == "delete":
+            ledger.delete(Counter, id)
+        return found and found.value
+
+    await store.run(lambda ledger: add_one(ledger, "old\0"))
+    other = open_store()
+    await other.run(add_one)
+    looks = [other.run(partial(look, id=id)) for id in ("new", "old\0")]
+    assert await asyncio.gather(*looks) == [None, 1]
+    assert await store.run(lambda ledger: value_of(ledger, "old\0")) == 1
+    assert await store.run(lambda ledger: value_of(ledger, "new")) == (-1 if then == "put" else None)
+
+
 async def test_a_scan_sees_its_own_transaction(store):
     await store.run(lambda ledger: [add_one(ledger, id) for id in ("p", "p1", "p2", "p4", "p5", "q1")])
 

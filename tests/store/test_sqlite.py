@@ -3,11 +3,13 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from broker import InputError
 from broker.store import Sqlite, Store, batching, sqlite, sqlite_wal
+from tests.store.rows import Counter, add_one
 from tests.support.fleet import echo, must_not_run, refused
 
 
@@ -35,6 +37,22 @@ def test_a_database_that_it_cannot_read_is_left_alone(tmp_path, script, message)
     with pytest.raises(InputError, match=message):
         Sqlite(str(path))
     assert path.read_bytes() == before
+
+
+async def test_a_caller_who_repeats_old_ids_does_not_have_each_batch_run_twice(tmp_path):
+    path, runs = str(tmp_path / "broker.db"), []
+
+    def is_found(ledger, id):
+        runs.append(id)
+        return ledger.get_new(Counter, id) is not None
+
+    store = Store(Sqlite(path))
+    await store.run(lambda ledger: [add_one(ledger, id) for id in "abcd"])
+    await store.close()
+    store = Store(Sqlite(path))
+    assert [await store.run(partial(is_found, id=id)) for id in "abcd"] == [True] * 4
+    await store.close()
+    assert runs == list("aabcd")
 
 
 def test_a_file_that_is_no_database(tmp_path):

@@ -11,7 +11,7 @@ from broker.core import jsontext, labels
 from broker.core.amounts import Amounts
 from broker.core.authority import Authority
 from broker.core.chain import Chain
-from broker.core.ledger import Ledger, RowCache
+from broker.core.ledger import Ledger, RowCache, RowSource
 from broker.core.records import Entry, Kind
 from broker.core.redaction import MASK, masked
 from broker.core.state import Grant
@@ -38,7 +38,7 @@ class Shown(NamedTuple):
     redacted: tuple[str, ...]
 
 
-class _NoRows:
+class _NoRows(RowSource):
     def read(self, key: str) -> None:
         return None
 
