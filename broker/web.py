@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
@@ -20,9 +20,6 @@ from broker.telemetry import scraping
 from broker.webconnection import Connection
 lazy from broker.a2a import http as a2a
 lazy from broker.mcp import edge as mcp
-
-# Longer than clients and load balancers keep an idle connection: a POST that meets its closing cannot be retried.
-IDLE_SECONDS = 120
 
 Edge = Callable[[Service], AbstractAsyncContextManager[ASGIApp]]
 
@@ -55,15 +52,16 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
         service.addresses[name] = with_port(address, listener.getsockname()[1])
         apps = [(prefix, await stack.enter_async_context(edge(service))) for prefix, edge in edges(name).items()]
 
-        async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
             path = scope["path"]
             for prefix, app in apps:
                 if path.startswith(prefix):
-                    return await app(scope, receive, send)
-            return await (_TO_CONSOLE if path == "/" else _NOT_FOUND)(scope, receive, send)
+                    return app(scope, receive, send)
+            return (_TO_CONSOLE if path == "/" else _NOT_FOUND)(scope, receive, send)
 
         config = uvicorn.Config(
             route,
+            interface="asgi3",
             http=Connection,
             ws="none",
             lifespan="off",
@@ -72,7 +70,6 @@ async def listening(service: Service, address: str, name: str = "http") -> Async
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         config.load()

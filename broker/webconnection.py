@@ -1,6 +1,7 @@
 """One client's connection to the HTTP listener: uvicorn's, with the limits that it lacks."""
 
 import asyncio
+import math
 import socket
 import ssl
 from contextlib import suppress
@@ -9,8 +10,12 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from broker.deadline import Deadline
+
 MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
 REQUEST_SECONDS = 60  # for its head to arrive, and again for its body
+# Longer than clients and load balancers keep an idle connection: a POST that meets its closing cannot be retried.
+IDLE_SECONDS = 120
 
 
 class _Gathering:
@@ -50,41 +55,40 @@ class Connection(HttpToolsProtocol):
     """Passes on the client's certificate, and bounds a request's head and its time: uvicorn would allow any."""
 
     _head_bytes = 0
-    _timer: asyncio.TimerHandle | None = None
+    _is_timing_request = True
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._start_timer()
+        self._deadline = Deadline(self._expire)
+        self._deadline.after(REQUEST_SECONDS)
         self.transport = _Gathering(transport)  # type: ignore[assignment]
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             self.app_state = {"client_certificate": ssl.DER_cert_to_PEM_cert(der).encode()}
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
+        self._deadline.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._head_bytes += len(data)
-        self._unset_keepalive_if_required()
         self._parse(data)
         between_requests = self.cycle is None or self.cycle.response_complete
         if self._head_bytes > MAX_HEAD_BYTES:  # or trailers, which pile up in the same way
             if between_requests:
                 self.send_400_response(f"The request's headers are larger than {MAX_HEAD_BYTES} bytes.")
             self.transport.close()
-        elif between_requests or self.cycle.more_body:
-            self._start_timer()
-        else:
-            self._stop_timer()
+        elif not self._is_timing_request:
+            self._is_timing_request = between_requests or self.cycle.more_body
+            self._deadline.after(REQUEST_SECONDS if self._is_timing_request else math.inf)
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = 0
-        self._stop_timer()
+        self._head_bytes, self._is_timing_request = 0, False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        self._is_timing_request = False
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
@@ -94,7 +98,12 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self.transport.flush()  # type: ignore[attr-defined]
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+            if not self._is_timing_request:
+                self._deadline.after(IDLE_SECONDS)
 
     def shutdown(self) -> None:
         super().shutdown()
@@ -131,13 +140,8 @@ class Connection(HttpToolsProtocol):
         else:
             self.loop.call_later(0.05, self._stop_reading_once_sent)
 
-    def _start_timer(self) -> None:
-        self._timer = self._timer or self.loop.call_later(REQUEST_SECONDS, self._abandon)
-
-    def _abandon(self) -> None:
-        self.transport.abort()
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+    def _expire(self) -> None:
+        if self._is_timing_request:
+            self.transport.abort()
+        else:
+            self.transport.close()  # a slow client still gets the end of its answer

@@ -1,9 +1,10 @@
 """Reads an HTTP request, in either HTTP binding and either version, as a method and its checked parameters."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote
+
+import msgspec
 
 from broker.core import strictjson
 from broker.core.reasons import Reason, Refusal
@@ -22,8 +23,7 @@ _ROUTES = [
 _PUSH_ROUTE = re.compile(r"/tasks/[^/]+/pushNotificationConfigs(/[^/]*)?")
 
 
-@dataclass(slots=True)
-class Dialect:
+class Dialect(msgspec.Struct):
     """How to answer. It is filled in as the request is read, so that an error is in the right form at any point."""
 
     is_rest: bool

@@ -18,6 +18,7 @@ from broker.core.records import SYSTEM, Entry, Record, record_hash, text_digest
 _encode = msgspec.json.Encoder().encode
 MAX_KEY_BYTES = 2600  # what an index of PostgreSQL takes; a longer key would fail a whole batch
 _SURELY_SHORT_CHARS = MAX_KEY_BYTES // 4
+_RANDOM_AT_ONCE = 16
 _AFTER_EVERY_KEY = "\U0010ffff"
 
 
@@ -73,6 +74,7 @@ class Ledger:
         self.changed: dict[str, Row | None] = {}
         self.entries: list[Entry] = []
         self.erased: list[tuple[str, int]] = []  # the chain and number of each record whose text is to go
+        self._random: list[str] = []
         self._source = source
         self._cache = row_cache
         self._rows = row_cache.rows
@@ -155,7 +157,9 @@ class Ledger:
 
     def random(self) -> str:
         """128 unguessable bits, for salts and IDs. No verdict depends on them."""
-        return os.urandom(16).hex()
+        if not self._random:  # one system call for several
+            self._random = os.urandom(16 * _RANDOM_AT_ONCE).hex(" ", 16).split()
+        return self._random.pop()
 
     def encoded_changes(self) -> list[tuple[str, bytes | None]]:
         changes = [(key, None if row is None else _encode(row)) for key, row in self.changed.items()]

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from typing import Any
 
@@ -30,9 +30,15 @@ class _Door[Caller]:
     """Verifies the tokens of one kind of caller, and remembers the good ones."""
 
     def __init__(
-        self, workspace: Workspace, kind: Kind, reason: Reason, read: Callable[[Any, dict[str, Any]], Caller]
+        self,
+        workspace: Workspace,
+        is_sound: Callable[[], bool],
+        kind: Kind,
+        reason: Reason,
+        read: Callable[[Any, dict[str, Any]], Caller],
     ) -> None:
         self.verifier = TokenVerifier(workspace, kind)
+        self._is_sound = is_sound
         self._reason = reason
         self._read = read
         self._known: OrderedDict[str, tuple[float, Caller, str | None]] = OrderedDict()
@@ -46,6 +52,7 @@ class _Door[Caller]:
             issuer, claims, local_kid = await self.verifier.verify(token.strip())
             caller = self._read(issuer, claims)
         except BadToken as error:
+            _require(self._is_sound)
             raise Refusal(self._reason, str(error)) from None
         if token == token.strip():  # or padding could make one good token fill the cache
             self._chars += 0 if self._known.pop(token, None) else len(token)
@@ -63,45 +70,36 @@ class Authenticator:
         self._is_sound = is_sound
         self._trust_domain = workspace.config.trust_domain
         self._indexed: tuple[Policy | None, dict[Identity, str | None]] = None, {}
-        self._workloads = _Door(workspace, "workloads", Reason.UNAUTHENTICATED, _read_workload)
-        self._users = _Door(workspace, "users", Reason.INVALID_USER, lambda *token: User(*read_human(*token)))
-        self._people = _Door(workspace, "people", Reason.UNAUTHENTICATED, lambda *token: Person(*read_human(*token)))
+        self._workloads = _Door(workspace, is_sound, "workloads", Reason.UNAUTHENTICATED, _read_workload)
+        self._users = _Door(workspace, is_sound, "users", Reason.INVALID_USER, lambda *token: User(*read_human(*token)))
+        self._people = _Door(
+            workspace, is_sound, "people", Reason.UNAUTHENTICATED, lambda *token: Person(*read_human(*token))
+        )
 
     def workload_from_certificate(self, policy: Policy, certificate: bytes) -> str:
         """The agent's name. `certificate` is the PEM that TLS has already verified against the client CA."""
         spiffe_id, starts, expires = _read_certificate(certificate)
         if not starts <= time.time() <= expires:  # a connection outlives its certificate
-            self._require_sound()
+            _require(self._is_sound)
             raise Refusal(Reason.UNAUTHENTICATED, "the certificate has expired, or is not valid yet")
         return self._agent(policy, spiffe_id)
 
     async def workload_from_token(self, policy: Policy, token: str) -> str:
-        for identity in await self._admit(self._workloads, token):
-            if identity in self._index(policy):
+        identities, names = await self._workloads.admit(token), self._index(policy)
+        for identity in identities:
+            if identity in names:
                 break
-        return self._agent(policy, identity)
+        return names.get(identity) or self._agent(policy, identity)
 
-    async def user(self, token: str) -> User:
-        return await self._admit(self._users, token)
+    def user(self, token: str) -> Coroutine[Any, Any, User]:
+        return self._users.admit(token)
 
     async def person(self, token: str) -> Person:
-        return await self._admit(self._people, token)
+        return await self._people.admit(token)
 
     async def aclose(self) -> None:
         for door in (self._workloads, self._users, self._people):
             await door.verifier.aclose()
-
-    async def _admit[Caller](self, door: _Door[Caller], token: str) -> Caller:
-        try:
-            return await door.admit(token)
-        except Refusal:
-            self._require_sound()
-            raise
-
-    def _require_sound(self) -> None:
-        """Blaming the credential would keep its holder from trying another broker."""
-        if not self._is_sound():
-            raise Refusal(Reason.UNAVAILABLE, "the broker cannot check credentials just now") from None
 
     def _agent(self, policy: Policy, identity: Identity) -> str:
         if name := self._index(policy).get(identity):
@@ -123,6 +121,12 @@ class Authenticator:
                     names[identity] = None if identity in names else agent.name  # one that two share is neither's
             self._indexed = policy, names
         return names
+
+
+def _require(is_sound: Callable[[], bool]) -> None:
+    """Blaming the credential would keep its holder from trying another broker."""
+    if not is_sound():
+        raise Refusal(Reason.UNAVAILABLE, "the broker cannot check credentials just now") from None
 
 
 def _read_workload(issuer: WorkloadIssuer, claims: dict[str, Any]) -> tuple[Identity, ...]:

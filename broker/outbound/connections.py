@@ -42,7 +42,7 @@ class Address:
         self, method: str, headers: Mapping[str, str], body: bytes | None, timeout_s: float | None
     ) -> Response:
         """Returns once the head has come. `timeout_s` covers reading the rest too. Raises OSError once it is sent."""
-        deadline = math.inf if timeout_s is None else self._loop.time() + timeout_s
+        left_s = math.inf if timeout_s is None else timeout_s
         all_headers = self._headers.copy()
         all_headers.update(headers)
         if body is not None or method == "POST":
@@ -52,8 +52,10 @@ class Address:
             if not (connection := self._idle.popitem()[0]).is_closing:
                 break
         else:
+            began = self._loop.time()
             connection = await self._connect(timeout_s)
-        response = connection.send(request, deadline)
+            left_s -= self._loop.time() - began
+        response = connection.send(request, left_s)
         try:
             while not response.status:
                 await response.news()

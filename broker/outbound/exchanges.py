@@ -1,10 +1,11 @@
 """One request at a time on an open HTTP/1.1 connection, whose answers httptools parses."""
 
 import asyncio
-import math
 from collections.abc import Callable, Mapping
 
 import httptools
+
+from broker.deadline import Deadline
 
 MAX_HEAD_BYTES = 64 * 1024  # interim answers included; and again for what lies between two pieces of a body
 MAX_UNREAD_BYTES = 256 * 1024
@@ -78,13 +79,12 @@ class Connection(asyncio.Protocol):
         self._response.is_whole = True  # none is awaited yet
         self._is_reusable = self._is_paused = False
         self._head_bytes = 0
-        self._deadline = self._looks_at = math.inf
-        self._timer: asyncio.TimerHandle | None = None
+        self._deadline = Deadline(lambda: self._end(TimeoutError()))
         transport.set_protocol(self)
 
-    def send(self, request: bytes, deadline: float) -> Response:
+    def send(self, request: bytes, timeout_s: float) -> Response:
         self._response, self._is_reusable, self._head_bytes = Response(self), False, 0
-        self._end_by(deadline)
+        self._deadline.after(timeout_s)
         self._transport.write(request)  # without waiting, since a server may answer before it has read it all
         return self._response
 
@@ -98,7 +98,7 @@ class Connection(asyncio.Protocol):
         """It is used again only if nothing of this request or its answer is left on it."""
         if self._is_reusable and not (self._transport.is_closing() or self._transport.get_write_buffer_size()):
             self._idle[self] = None
-            self._end_by(self._loop.time() + IDLE_TIMEOUT_S)
+            self._deadline.after(IDLE_TIMEOUT_S)
         else:
             self._end(ConnectionAbortedError())
 
@@ -159,22 +159,6 @@ class Connection(asyncio.Protocol):
         self._idle.pop(self, None)
         self._is_reusable = False
         self._response.error = self._response.error or why
-        if self._timer:
-            self._timer.cancel()
+        self._deadline.cancel()
         self._transport.abort()
         self._wake()
-
-    def _end_by(self, deadline: float) -> None:
-        """One timer serves many requests, since setting it is dear: it is only ever brought forward."""
-        self._deadline = deadline
-        if deadline < self._looks_at:
-            if self._timer:
-                self._timer.cancel()
-            self._looks_at, self._timer = deadline, self._loop.call_at(deadline, self._look)
-
-    def _look(self) -> None:
-        if self._deadline <= self._looks_at:
-            self._end(TimeoutError())
-        else:
-            self._looks_at = math.inf
-            self._end_by(self._deadline)

@@ -1,8 +1,9 @@
 """What the broker asks of a remote agent, whatever the binding."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+import msgspec
 
 from broker.protocol import messages
 from broker.protocol.faults import Fault
@@ -10,14 +11,13 @@ from broker.protocol.messages import METHODS
 from broker.protocol.schema import Json
 
 
-@dataclass(slots=True)
-class Exchange:
+class Exchange(msgspec.Struct):
     """One request to a peer."""
 
     method: str
     params: Json
     timeout_s: float
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     extensions: tuple[str, ...] = ()
     activated: str = ""  # the extensions that the peer says it used
 

@@ -1,10 +1,11 @@
 """What the A2A gateway does for a client, on any binding. A message is a delegation, decided like any other."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from broker.core import remote_ids, remote_requests, strictjson
 from broker.core.amounts import Cap
@@ -26,8 +27,7 @@ from broker.service.standing import Caller, as_caller
 MAX_REFERENCES = 100
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
     """A client's request, with checked `params`. The last two fields are for the answer's headers."""
 
     caller: Caller
@@ -46,10 +46,11 @@ class Gateway:
         self._relay = service.remote_work.relay
         self.publisher = Publisher(service)
 
-    async def call(self, call: Call) -> Json:
+    def call(self, call: Call) -> Coroutine[Any, Any, Json]:
         """Raises Fault or Refusal. Do not cancel this: once a message is admitted, its answer must be noted."""
-        if call.method == messages.SEND:
-            return await self._send(call)
+        return self._send(call) if call.method == messages.SEND else self._call_without_message(call)
+
+    async def _call_without_message(self, call: Call) -> Json:
         if call.method == messages.LIST:
             return await self._list(call)
         if call.method == messages.EXTENDED_CARD:

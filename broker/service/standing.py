@@ -1,7 +1,8 @@
 """Deciding for a stock A2A or MCP client: under the grant that it sent, or else in its standing task."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from broker.core import endings, refusals, standing, tasks
 from broker.core.authority import Authority
@@ -11,8 +12,7 @@ from broker.core.reasons import Refusal
 from broker.service.runtime import Service, line_of
 
 
-@dataclass(slots=True)
-class Caller:
+class Caller(msgspec.Struct):
     agent: str  # authenticated
     grant: str = ""
     user_token: str = ""

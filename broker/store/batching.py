@@ -5,7 +5,9 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from broker.core.ledger import Ledger, Row, RowCache
 from broker.core.reasons import Reason, Refusal
@@ -42,7 +44,7 @@ class Moved(Row, kw_only=True):
         return f"a move to {self.to} is under way, or was cut short: let it finish, or run the same command again"
 
 
-class Queued(NamedTuple):
+class Queued(msgspec.Struct):
     decision: Callable[[Ledger], Any]
     answer: asyncio.Future[Any]
     tenant: str

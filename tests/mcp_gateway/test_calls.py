@@ -173,6 +173,13 @@ async def test_a_grant_has_one_budget_and_one_trace_through_gate_and_gateway(gat
     assert '"server": "desk"' in shown and "result_bytes" in shown
 
 
+async def test_a_standing_task_joins_the_trace_that_its_first_call_names(gated):
+    trace_id = "4b" * 16
+    async with gated.client(user="traced") as client:
+        answer = await client.call_tool("web_inspect", meta={"traceparent": f"00-{trace_id}-{'1' * 16}-01"})
+    assert data(answer)["meta"]["traceparent"].split("-")[1] == trace_id
+
+
 async def test_an_auditor_replays_the_calls_from_evidence(gated):
     async with gated.client(user="audited") as client:
         for _ in range(2):
