@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from broker.core.remote import Egress
-from broker.outbound.exchanges import IDLE_TIMEOUT_S
+from broker.outbound import exchanges
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body
 
@@ -61,13 +61,16 @@ async def scripted(*answers):
         ([b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n", b"HTTP/1.1 100 Continue\r\n\r\n", HELLO], (200, b"hello")),
         ([b"HTTP/1.0 200 OK\r\n\r\nhello", HANG_UP], (200, b"hello")),
         ([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n"], (200, b"hello")),
+        ([b"HTTP/1.1 200 OK\nContent-Length: 5\n\nhello"], (200, b"hello")),
+        ([CHUNK_BEGUN + b"\r\n3 \r\nllo\r\n0\r\nDigest: x\r\n\r\n"], (200, b"hello")),
+        ([HELLO.replace(b"OK", b"OK\r\nConnection: close"), HANG_UP], (200, b"hello")),
         ([b"HTTP/1.1 204 No Content\r\n\r\n"], (204, b"")),
         (
             [b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(ZIPPED), ZIPPED],
             (200, ZIPPED),
         ),
     ],
-    ids=["interim", "until closed", "chunked", "empty", "not inflated"],
+    ids=["interim", "until closed", "chunked", "bare line feeds", "trailer", "last", "empty", "not inflated"],
 )
 async def test_each_way_of_framing_an_answer(answer, read):
     async with scripted(answer, [HELLO]) as peer:
@@ -82,13 +85,32 @@ async def test_each_way_of_framing_an_answer(answer, read):
         ([HELLO[:-1], HANG_UP], "connection failed"),
         ([b"hello\r\n\r\n"], "connection failed"),
         ([b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000], "connection failed"),
+        ([CHUNK_BEGUN + b"\r\n", HANG_UP], "connection failed"),
+        ([CHUNK_BEGUN + b"\r\n0\r\nX: " + b"x" * 400_000], "connection failed"),
+        ([b"HTTP/1.1 102 Processing\r\n\r\n" * 10_000], "connection failed"),
+        ([b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n" + HELLO], "connection failed"),
+        ([HELLO.replace(b"OK", b"OK\r\nTransfer-Encoding: chunked")], "connection failed"),
         ([HANG_UP], "connection failed"),
         ([], "no answer in time"),
         ([b"HTTP/1.1 102 Processing\r\n\r\n"], "no answer in time"),
         ([HELLO[:-1]], "no answer in time"),
         ([b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n" + b"x" * 2000], "larger than"),
     ],
-    ids=["cut short", "not HTTP", "endless head", "hung up", "silent", "only interim", "stalled", "too large"],
+    ids=[
+        "cut short",
+        "not HTTP",
+        "endless head",
+        "no last chunk",
+        "endless trailer",
+        "endless interim",
+        "switched",
+        "two lengths",
+        "hung up",
+        "silent",
+        "only interim",
+        "stalled",
+        "too large",
+    ],
 )
 async def test_a_connection_that_failed_carries_nothing_more(answer, why):
     async with scripted(answer, [HELLO]) as peer:
@@ -118,8 +140,38 @@ async def test_a_second_answer_to_one_request_reaches_nobody_else():
         async with asyncio.timeout(10):  # at once, since an idle connection could be sent answers without end
             while not peer.ended:  # noqa: ASYNC110
                 await asyncio.sleep(0.001)
-        assert time.monotonic() - began < IDLE_TIMEOUT_S
+        assert time.monotonic() - began < exchanges.IDLE_TIMEOUT_S
         assert await peer.ask("POST") == (200, b"hello")
+
+
+@pytest.mark.parametrize("stray", [HELLO.replace(b"hello", b"stray"), b"HTTP/1.1 500 "])
+async def test_nor_does_one_that_comes_along_with_the_first(stray):
+    async with scripted([HELLO + stray], [HELLO]) as peer:
+        assert [await peer.ask("POST") for _ in range(2)] == [(200, b"hello")] * 2
+        assert peer.used == [0, 1]
+
+
+async def test_an_idle_connection_is_closed_and_a_busy_one_is_not(monkeypatch):
+    monkeypatch.setattr(exchanges, "IDLE_TIMEOUT_S", 0.02)
+    async with scripted([HELLO], [HELLO[:-1]]) as peer, asyncio.timeout(10):
+        await peer.ask("POST")
+        async with peer.client.request("POST", peer.url, timeout_s=None) as response:
+            await asyncio.sleep(0.06)
+            peer.connections[0].write(b"o")
+            assert await read_body(response, 1000) == b"hello"
+        while not peer.ended:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        assert peer.used == [0, 0]
+
+
+async def test_an_answer_that_nobody_reads_waits_at_the_server_and_is_whole_later():
+    size = 30_000_000
+    answer = [b"HTTP/1.1 200 OK\r\n\r\n", b"x" * size, HANG_UP]
+    async with scripted(answer) as peer, peer.client.request("POST", peer.url, timeout_s=30) as response:
+        await asyncio.sleep(0.1)
+        first = await response.read()
+        assert len(first) < 1_000_000
+        assert len(first) + len(await read_body(response, size)) == size
 
 
 @pytest.mark.parametrize("is_reading", [True, False])

@@ -8,7 +8,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from broker import web
+from broker import web, webconnection
 from broker.config import Tls, split_address
 from broker.service.runtime import Service
 from broker.workspace import Workspace
@@ -24,6 +24,7 @@ async def answers_to(tmp_path, monkeypatch):
     @asynccontextmanager
     async def echo(_):
         async def app(scope, receive, send):
+            await asyncio.sleep(0.3 if scope["query_string"] == b"slow" else 0)
             await Response(b"[%s%s]" % (scope["query_string"], await Request(scope, receive).body()))(
                 scope, receive, send
             )
@@ -60,6 +61,16 @@ async def test_a_request_that_offers_an_upgrade_keeps_its_body_and_its_connectio
 async def test_its_body_is_never_taken_for_a_request(answers_to):
     outer = b"POST /echo HTTP/1.1\r\n" + OFFER + b"Content-Length: %d\r\n\r\n" % len(LAST)
     assert await answers_to(outer + LAST + LAST) == [LAST, b"bye"]
+
+
+async def test_only_an_idle_connection_is_closed_for_idling(answers_to, monkeypatch):
+    monkeypatch.setattr(webconnection, "IDLE_SECONDS", 0.02)
+    assert await answers_to(SIZED + b"GET /echo?slow HTTP/1.1\r\nHost: x\r\n\r\n") == [b"a=%20hello", b"slow"]
+
+
+async def test_an_answer_may_take_longer_than_a_request_may(answers_to, monkeypatch):
+    monkeypatch.setattr(webconnection, "REQUEST_SECONDS", 0.2)
+    assert await answers_to(LAST.replace(b"/echo", b"/echo?slow")) == [b"slowbye"]
 
 
 @pytest.mark.parametrize(
