@@ -8,8 +8,9 @@ from typing import Any
 
 from broker.core.addresses import host_matches, is_clean_page, parse_email, url_host
 from broker.core.arguments import flatten, reach
+from broker.core.effort import Effort, TooCostly
 from broker.core.jsontext import leaves
-from broker.core.links import PUNCTUATION, links_in, may_leave_its_page
+from broker.core.links import MAX_STEPS, PUNCTUATION, links_in, may_leave_its_page
 from broker.core.policy import Tool, TrustedDestinations
 
 
@@ -26,6 +27,7 @@ ReachOfLinks = Callable[[Any, TrustedDestinations, Container[str]], Reach]
 _SCHEME = re.compile(r"https?://", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\s,;<>\"|]+")
 _LONG_CHARS = 32 * 1024
+_STEPS_PER_ADDRESS = 80
 
 
 class Named:
@@ -74,13 +76,20 @@ def searched_for_links(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in args.items() if name not in tool.destinations and name not in tool.inject}
 
 
-def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
-    furthest, text = Reach.TRUSTED, " ".join(leaves(value)[0])
-    trusted_sites = set()
-    for link in links_in(text):
+def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str], steps: float = MAX_STEPS) -> Reach:
+    try:
+        return _reach_of_text(" ".join(leaves(value)[0]), trusted, named, Effort(steps))
+    except TooCostly:
+        return Reach.OTHER
+
+
+def _reach_of_text(text: str, trusted: TrustedDestinations, named: Container[str], effort: Effort) -> Reach:
+    furthest, trusted_sites = Reach.TRUSTED, set()
+    for link in links_in(text, effort):
         site, _, page = link.partition("/")
         if site in trusted_sites and is_clean_page(page):
             continue
+        effort.spend(_STEPS_PER_ADDRESS)
         if site.startswith("@") and reach_of("email", f"anybody{link}", trusted, ()) is Reach.TRUSTED:
             continue
         how_far = reach_of("url", link.removeprefix("@"), trusted, named)
@@ -89,7 +98,7 @@ def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[st
         if how_far is Reach.TRUSTED:
             trusted_sites.add(site)
         furthest = max(furthest, how_far)
-    return Reach.OTHER if furthest is Reach.NAMED and may_leave_its_page(text) else furthest
+    return Reach.OTHER if furthest is Reach.NAMED and may_leave_its_page(text, effort) else furthest
 
 
 def reach_of(kind: str, value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:

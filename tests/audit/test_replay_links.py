@@ -1,7 +1,11 @@
 """A link that an earlier release missed is a warning, and one that it would have found is a forgery."""
 
+from functools import partial
+
 import pytest
 
+from broker.audit.replay import reaches
+from broker.core.destinations import reach_of_links
 from tests.audit.forger import Forgery, problem_of, with_args, with_facts
 from tests.support.fleet import PATIENCE_SECONDS, Embedded, echo
 from tests.support.remote import TOKEN, approve, policy_for
@@ -50,6 +54,16 @@ def test_only_what_an_earlier_release_missed_is_excused_and_never_in_silence(sen
     for text in FOUND:
         SENDS[receiver](log, text)
         assert "needed a person's approval" in problem_of(log)
+
+
+@pytest.mark.parametrize("receiver", SENDS)
+def test_a_text_past_todays_limit_is_searched_in_full_as_earlier_releases_did(sent, receiver, monkeypatch):
+    monkeypatch.setattr(reaches, "reach_of_links", partial(reach_of_links, steps=1000))
+    log, links = sent(), "https://docs.acme.example," * 100
+    SENDS[receiver](log, links)
+    assert (log.report().verdict, log.report().warnings) == ("verified", [])
+    SENDS[receiver](log, links + FOUND[0])
+    assert "needed a person's approval" in problem_of(log)
 
 
 def test_a_redacted_input_excuses_no_link_in_the_goal(sent):

@@ -131,7 +131,7 @@ def test_a_link_that_only_an_earlier_release_would_pass_is_never_shown_as_safe(t
     with Site(tmp_path) as site:
         root, fran = site.start(labels=["untrusted"]), site.visitor("fran")
         with monkeypatch.context() as patch:
-            patch.setattr(destinations, "links_in", lambda text: ())
+            patch.setattr(destinations, "links_in", lambda text, effort: ())
             root.call("send_email", {"to": "ann@acme.example", "subject": "Hi", "body": "![](///outside.test)"}, echo)
         page = fran.get(f"/tasks/{root.trace_id}").text
         assert "Replay has a warning" in page and "no violation" not in page

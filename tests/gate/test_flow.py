@@ -1,7 +1,7 @@
 import pytest
 
 from broker import ApprovalRequired, Denied
-from broker.core.destinations import Named, Reach, reach_of_call
+from broker.core.destinations import Named, Reach, reach_of_call, reach_of_links
 from broker.core.limits import ArgumentLimits
 from broker.core.policy import Tier, Tool, TrustedDestinations
 from tests.support.fleet import echo, refused
@@ -306,6 +306,27 @@ def test_markup_that_grows_when_it_is_read_is_in_doubt_but_a_large_picture_is_no
     assert reach("email", "ann@acme.example", "<style](\u3000" * 20_000 + "&amp;:") is Reach.OTHER
     picture = f'<img src="data:image/png;base64,{"A" * 300_000}" alt="R&amp;D\n\\-"><p title="a:\nb">'
     assert reach("email", "ann@acme.example", picture) is Reach.TRUSTED
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "docs.acme.example," * 1000,
+        "a." * 10_000,
+        "&amp;" * 10_000,
+        "](" + "\\g" * 5000,
+        "<a b='" + "a\n" * 10_000 + ":a.b",
+    ],
+    ids=lambda body: body[:8],
+)
+def test_text_that_is_too_costly_to_search_counts_as_leading_outside(body):
+    assert reach_of_links(body, TRUSTED, ()) is Reach.TRUSTED
+    assert reach_of_links(body, TRUSTED, (), steps=40_000) is Reach.OTHER
+
+
+def test_a_megabyte_of_trusted_links_is_within_the_limit():
+    body = "".join(f"Have a look at page {page} of https://docs.acme.example/{page} now. " for page in range(16_000))
+    assert reach("email", "ann@acme.example", body) is Reach.TRUSTED
 
 
 def test_a_path_beside_a_named_link_is_no_part_of_it():

@@ -5,8 +5,10 @@ today's rules only just as they would have made it differ, and a link that they 
 """
 
 import html
+import math
 import re
 from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 from broker.audit.replay.run import Finding, Run
@@ -52,9 +54,12 @@ def of_handoff(run: Run, caller: Chain, callee: str, args: Arguments) -> Reach:
 def judged(run: Run, receiver: str, reach_by: Callable[[ReachOfLinks], Reach]) -> Reach:
     """Today's answer, unless the record has the earlier releases'."""
     recorded, todays = Reach[run.facts["reach"].upper()], reach_by(reach_of_links)
-    if recorded is todays or recorded is not reach_by(_earlier_reach_of_links):
+    if recorded is todays:
         return todays
-    if recorded < todays:
+    in_full = reach_by(partial(reach_of_links, steps=math.inf))  # releases up to 0.3.0 never gave up a search
+    if recorded is not in_full and recorded is not reach_by(_earlier_reach_of_links):
+        return todays
+    if recorded < in_full:
         warning = (
             f"What was sent to {receiver} holds a link that may lead outside the trusted hosts, and was allowed as if "
             "it held none. Releases 0.1.0 and 0.2.0 missed such links, and later ones do not. The log does not prove "
