@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from broker.core import jsontext
+from broker.core.effort import TooCostly
 from broker.core.policy import Tool
-from broker.core.redaction import masked
+from broker.core.redaction import TOO_COSTLY, masked
 from broker.core.schemas import schema_problem
 
 _JSON_TYPES = (dict, list, str)
@@ -58,7 +59,10 @@ def screened(tool: Tool, value: Any, secrets: list[str]) -> Result:
         fields = plain if type(value) in _JSON_TYPES and plain == value else _fields(value, bool(tool.redact))
     except Exception:  # an object may raise anything when it is read
         return Result(None, b"", "the result cannot be searched for what it must not show: return plain data")
-    cleaned = masked(fields, tool.redact, secrets, in_prose=True)
+    try:
+        cleaned = masked(fields, tool.redact, secrets, in_prose=True)
+    except TooCostly:
+        return Result(None, b"", TOO_COSTLY)
     if cleaned == fields:
         return Result(value, text, None)
     text = as_json(cleaned)

@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 from broker.core import jsontext
+from broker.core.effort import Effort, TooCostly
 from broker.core.mcp_definitions import Definition
 from broker.core.policy import Tool
 from broker.core.reasons import Refusal
-from broker.core.redaction import MAX_ECHOES, Binary, scrubber, taken_out
+from broker.core.redaction import MAX_ECHOES, MAX_STEPS, TOO_COSTLY, Binary, scrubber, taken_out
 from broker.core.schemas import schema_problem
 from broker.gate.errors import denied
 from broker.gate.results import Result, size_problem
@@ -65,10 +66,10 @@ def _file_block(file: File) -> Json:
 
 def checked(tool: Tool, definition: Definition | None, answer: Json, secrets: list[str]) -> Result:
     """The policy's `result` and `redact` speak of the tool's data, and its size cap of the whole answer."""
-    secrets = list(secrets)
+    secrets, effort = list(secrets), Effort(MAX_STEPS)
 
     def redacted(data: Any) -> Any:
-        shown, hidden = taken_out(data, tool.redact, in_prose=True)
+        shown, hidden = taken_out(data, tool.redact, effort)
         secrets.extend(hidden)
         return shown
 
@@ -81,7 +82,10 @@ def checked(tool: Tool, definition: Definition | None, answer: Json, secrets: li
             problem = schema_problem(tool.result, _data(answer))
         if problem:
             return Result(None, b"", problem)
-    shown = _changed(whole.value, redacted) if tool.redact else whole.value
+    try:
+        shown = _changed(whole.value, redacted) if tool.redact else whole.value
+    except TooCostly:
+        return Result(None, b"", TOO_COSTLY)
     if secrets:
         shown = _changed(shown, scrubber(list(dict.fromkeys(secrets))[:_MAX_SECRETS]))
     return whole if shown == whole.value else _measured(tool, shown)

@@ -12,7 +12,11 @@ from types import MappingProxyType, SimpleNamespace
 import pytest
 
 from broker import current_call
+from broker.core import redaction
+from broker.core.limits import ArgumentLimits
+from broker.core.policy import Tier, Tool
 from broker.core.redaction import masked
+from broker.mcp import results
 from tests.support.fleet import Embedded, policy_with, refused
 
 SSN = "078-05-1120"
@@ -79,6 +83,24 @@ def test_a_redacted_field_is_masked_in_any_kind_of_record(hub, gate, result):
 def test_a_result_whose_fields_cannot_be_seen_is_withheld(gate, result):
     with refused("invalid_result"):
         gate.call("read_contact", {}, lambda: result)
+
+
+def test_a_result_that_is_too_costly_to_search_is_withheld(gate, monkeypatch):
+    monkeypatch.setattr(redaction, "MAX_STEPS", 10_000)
+    with refused("invalid_result") as caught:
+        gate.call("read_contact", {}, lambda: "name,ssn\n" + f"Ann,{SSN}\n" * 1000)
+    assert "ask for less" in str(caught.value)
+
+
+def test_the_blocks_of_an_mcp_result_share_one_limit(monkeypatch):
+    monkeypatch.setattr(results, "MAX_STEPS", 10_000)
+    tool, block = Tool("t", Tier.READ, frozenset(), ArgumentLimits(), redact=("ssn",)), results.text_block("ssn: 1")
+    assert results.checked(tool, None, {"content": [block]}, []).problem is None
+    assert results.checked(tool, None, {"content": [block] * 100}, []).problem == redaction.TOO_COSTLY
+
+
+def test_text_that_is_not_valid_unicode_is_scrubbed_too():
+    assert masked(["a\udffeb", f"{SECRET}!", 12], [], [SECRET, "12"]) == ["a\udffeb", "[redacted]!", "[redacted]"]
 
 
 @pytest.mark.parametrize("result", [Holder(date(2027, 1, 4)), "[not JSON", '{"name":  "Ann"}', b"\xff", {1: {2}}])

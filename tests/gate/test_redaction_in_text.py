@@ -1,20 +1,23 @@
 """A redacted field stays hidden in tables, markup and `name: value` text."""
 
+import configparser
 import csv
 import io
 import json
+import random
 from dataclasses import asdict
+from functools import partial
+from pprint import pformat
+from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from broker.core import redaction
+from broker.core.effort import TooCostly
 from broker.core.redaction import MAX_ECHOES, masked
 from broker.sql import Rows
-
-SEEDED = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 
 
 def shown(value, name="ssn"):
@@ -76,6 +79,16 @@ FORMS = [
     "Found: <ssn>@",
     "## SSN\n\n@\n\nThat is all.",
     "People:\nNAME  SSN\n«Ann  @»\n\nMore:\nNAME  SSN\n«Bob  @»\n\nThat is all.",
+    'ssn = «"""@"@\n@"""»\nname = "Ann"',
+    "{a: (, ssn: «@) @;b=@», name: Ann}",
+    "Server=db;SSN=«@,b=@»;Port=5",
+    "ssn: «</b>@\n  @»\nname: Ann",
+    "name,ssn\nAnn,«@.ssn»",
+    "| a | ssn | b |\n|-|-|-|\n«| x | @|@|@»\n«@ | y |»",
+    "| ssn | a |\n|-|-|\n«| @|@ |»\n«b |»",
+    "| a | ssn |\n|-|-|\n| \n\n« | @ |»",
+    "def f():\n    if ssn := «find():»\n        return 1",
+    "def f():\n    fail('no ssn: «ask again')»\n    return 1",
 ]
 
 
@@ -108,6 +121,8 @@ def test_the_field_is_masked_and_the_rest_is_kept(form):
         "check(ssn  # the number\n)",
         "a = row['ssn']\nb = [(1, 2)]\nc = 3",
         'print("Enter your ssn\\n"); return 1',
+        "from people import Name, SSN\n\na, b = 1, 2",
+        "ask(prompt='Your ssn: ', times=2)\nreturn 'a'",
     ],
 )
 def test_text_that_only_mentions_the_name_is_left(text):
@@ -167,17 +182,73 @@ def as_xml(people, attributes):
     return ElementTree.tostring(root, "unicode")
 
 
-NOISE = st.lists(st.sampled_from([*",;|\t\n\"'\\<>&:=-#[]{} aé", "\r\n", "ssn", "\n\n", ": "]), max_size=6).map("".join)
+def as_markdown(people):
+    rows = [list(people[0]), ["---"] * 3, *(person.values() for person in people)]
+    cells = [[" ".join(cell.replace("|", "\\|").splitlines()) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
-@SEEDED
-@given(st.lists(st.tuples(NOISE, NOISE, NOISE), min_size=1, max_size=3), st.permutations(["a", "ssn", "b"]))
-def test_whatever_a_library_writes_the_value_is_hidden(rows, order):
-    people = [
-        {name: f"Z{secret}Z" if name == "ssn" else a if name == "a" else b for name in order} for a, secret, b in rows
-    ]
-    texts = [as_csv(people, delimiter=mark) for mark in ",;\t|"] + [as_csv(people, quoting=csv.QUOTE_ALL)]
-    texts += [yaml.safe_dump(people, sort_keys=False, default_flow_style=flow, width=20) for flow in (False, True)]
-    texts += [yaml.safe_dump(people, default_style=style) for style in "|'\""]
-    for text in (*texts, as_xml(people, True), as_xml(people, False)):
-        assert "Z" not in shown(text), text
+def as_ini(people):
+    parser = configparser.RawConfigParser()
+    parser.read_dict(dict(enumerate(people)))
+    parser.write(text := io.StringIO())
+    return text.getvalue()
+
+
+def as_yaml(people, **options):
+    return yaml.safe_dump(people, sort_keys=False, width=20, allow_unicode=True, **options)
+
+
+WRITERS = {
+    **{f"csv {mark!r}": partial(as_csv, delimiter=mark) for mark in ",;\t|"},
+    "csv, quoted": partial(as_csv, quoting=csv.QUOTE_ALL),
+    "csv, escaped quotes": partial(as_csv, doublequote=False, escapechar="\\"),
+    "csv, escaped": partial(as_csv, quoting=csv.QUOTE_NONE, escapechar="\\"),
+    **{f"yaml {style}": partial(as_yaml, default_style=style) for style in (None, *"|'\"")},
+    "yaml, flow": partial(as_yaml, default_flow_style=True),
+    "xml": partial(as_xml, attributes=False),
+    "xml, attributes": partial(as_xml, attributes=True),
+    "markdown": as_markdown,
+    "ini": as_ini,
+    "query": lambda people: "\n".join(map(urlencode, people)),
+    "repr": repr,
+    "pprint": partial(pformat, width=20),
+    "json in json": lambda people: "Found: " + json.dumps({"body": json.dumps(people)}),
+    "json in repr": lambda people: repr({"body": json.dumps(people)}),
+    "repr in repr": lambda people: repr([repr(people)]),
+}
+NOISE = [*",;|\t\n\r\"'\\<>&:=-#[]{}(). aé\u2028😀", "\r\n", "ssn", "\n\n", ": ", ", ", "a=", "```", "</ssn>"]
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_whatever_a_library_writes_the_value_is_hidden(writer):
+    chance = random.Random(writer)
+
+    def noise():
+        return "".join(chance.choices(NOISE, k=chance.randrange(5)))
+
+    for _ in range(100):
+        names = chance.sample(["a", "ssn", "b"], 3)
+        people = [{name: noise() + (f"Z{noise()}Z" if name == "ssn" else "") for name in names} for _ in range(2)]
+        assert "Z" not in shown(text := WRITERS[writer](people)), text
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "ssn,a\n" + "\n" * 5000,
+        "ssn:\n" * 2000,
+        "'ssn':" + "[" * 10_000,
+        "a ssn=x" + "(" * 10_000,
+        "ssn:" + "\n a" * 5000,
+        "<ssn>" + "<a>" * 10_000,
+        ["ssn"] * 2000,
+        ['{"ssn}'] * 2000,
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_each_kind_of_work_counts_towards_the_limit_on_results_only(value, monkeypatch):
+    monkeypatch.setattr(redaction, "MAX_STEPS", 100_000)
+    with pytest.raises(TooCostly):
+        shown(value)
+    assert masked(value, ["ssn"]) == value
