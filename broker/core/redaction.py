@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
 from types import GeneratorType
@@ -129,8 +128,10 @@ class _Masker:
         if embeddings and _MAY_BE_JSON.match(value) and ("\\" in value or self._has_name(value.casefold())):
             self._effort.spend(_PER_TEXT // 2 + len(value) // 2)
             if value.rstrip().endswith(("]", "}")) and not too_deep(value.encode(errors="replace")):
-                with suppress(ValueError):
+                try:
                     return self._embedded(value, begun, embeddings - 1)
+                except ValueError:  # `suppress` is slow for a list of many short texts
+                    pass
         return self._prose(value, begun) if self._in_prose else value
 
     def _has_name(self, folded: str) -> bool:
