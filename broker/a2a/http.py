@@ -68,7 +68,8 @@ class HttpGateway:
         except Exception as error:
             status, answer = dialect.error(as_fault(error))
         more = _answer_headers(call, dialect) if call else []
-        more.append((b"cache-control", b"no-store"))
+        if verb != "POST":  # whose answer no cache keeps unasked
+            more.append((b"cache-control", b"no-store"))
         await _respond(send, status, _encode(answer), more, dialect.media_type(headers))
         return None
 

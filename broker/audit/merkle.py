@@ -7,6 +7,7 @@ EMPTY_ROOT = sha256().digest()
 HASH_BYTES = 32
 TILE_HEIGHT = 8
 TILE_WIDTH = 1 << TILE_HEIGHT
+_TILE_BYTES = TILE_WIDTH * HASH_BYTES
 
 Span = tuple[int, int]  # of leaves; the end is not included
 
@@ -51,16 +52,17 @@ class TiledTree:
         self._hashes: dict[Span, bytes] = {}
         self._last_paths: dict[int, tuple[tuple[int, int], list[bytes]]] = {}
 
-    def append(self, leaf: bytes) -> None:
-        level, index = 0, self.size
-        self.size += 1
-        while True:
-            number, place = divmod(index, TILE_WIDTH)
-            tile = (self._tile(level, number)[: place * HASH_BYTES] if place else b"") + leaf
-            self._tiles[level, number] = self.changed[level, number] = tile
-            if place < TILE_WIDTH - 1:
-                return
-            level, index, leaf = level + 1, number, _root_of(tile)
+    def append(self, *leaves: bytes) -> None:
+        level, index, hashes = 0, self.size, b"".join(leaves)
+        self.size += len(leaves)
+        while hashes:
+            first, place = divmod(index, TILE_WIDTH)
+            hashes, roots = (self._tile(level, first)[: place * HASH_BYTES] if place else b"") + hashes, []
+            for number, start in enumerate(range(0, len(hashes), _TILE_BYTES), first):
+                tile = self._tiles[level, number] = self.changed[level, number] = hashes[start : start + _TILE_BYTES]
+                if len(tile) == _TILE_BYTES:
+                    roots.append(_root_of(tile))
+            level, index, hashes = level + 1, first, b"".join(roots)
 
     def root(self) -> bytes:
         return self.hash((0, self.size)) if self.size else EMPTY_ROOT

@@ -19,11 +19,14 @@ def seal_some(log: Log, signer: Signer) -> tuple[Head, bool]:
         bodies = log.sql.bodies(head.position - 1, BATCH)
         if head.size:
             _require_same_history(head, tree, bodies[:1])
-        position, sealed = head.position, []
-        for position, body in bodies[bool(head.size) :]:
-            sealed.append(sealed_row(position, tree.size, decode_record(body)))
-            tree.append(leaf_hash(body))
-        new = Head(tree.size, position, signer.sign(Checkpoint(signer.name, tree.size, tree.root()).text))
+        fresh = bodies[bool(head.size) :]
+        sealed = [sealed_row(at, leaf, decode_record(body)) for leaf, (at, body) in enumerate(fresh, head.size)]
+        tree.append(*[leaf_hash(body) for _, body in fresh])
+        new = Head(
+            tree.size,
+            fresh[-1][0] if fresh else head.position,
+            signer.sign(Checkpoint(signer.name, tree.size, tree.root()).text),
+        )
         if new != head:  # with no new records, the key may be new
             log.extend(new, sealed, tree.changed)
     return new, len(bodies) == BATCH

@@ -90,8 +90,7 @@ class Ledger:
 
     def get_new[R: Row](self, row_type: type[R], id: str) -> R | None:
         """As `get`, but quicker where there is no such row, and far slower where there is."""
-        key = row_type.kind + id
-        if key in self._rows or len(key) > MAX_KEY_BYTES:
+        if (key := row_type.kind + id) in self._rows or len(key) > MAX_KEY_BYTES:
             return self._rows.get(key)
         return self._remember(key, row_type, self._source.read_new(key))
 

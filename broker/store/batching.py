@@ -17,7 +17,7 @@ from broker.store.clock import SteadyClock, wall_clock_ms
 from broker.store.fairness import FairQueue
 
 MAX_QUEUED = 4096
-MAX_WAITED_FOR = 48
+MAX_WAITED_FOR = 16
 TRY_MORE_EVERY = 32  # batches
 LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_2, 0.001
 MAX_BATCH = 256

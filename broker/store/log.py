@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -299,9 +299,7 @@ class Log:
         for start in range(0, len(rows), at_once):
             some = rows[start : start + at_once]
             marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            self.sql.execute(
-                f"INSERT INTO {table} VALUES {marks} {on_conflict}", [each for row in some for each in row]
-            )
+            self.sql.execute(f"INSERT INTO {table} VALUES {marks} {on_conflict}", [*chain.from_iterable(some)])
 
     def _one(self, query: str, *parameters: Any) -> Any:
         """The only row, or an empty tuple."""

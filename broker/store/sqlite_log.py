@@ -84,8 +84,8 @@ class SqliteSql:
             FROM (SELECT position, body FROM records WHERE position > ? ORDER BY position LIMIT ?)
         """
         [(joined,)] = self._db.execute(query, (after, limit))
-        lines = (line.partition(b" ") for line in (joined.split(b"\n") if joined else ()))
-        return sorted((int(position), body) for position, _, body in lines)
+        lines = [line.partition(b" ") for line in (joined.split(b"\n") if joined else ())]
+        return sorted([(int(position), body) for position, _, body in lines])
 
     def scrub(self, *, rewrite: bool) -> bool:
         # secure_delete zeroes what is freed, but a page that was once rearranged can keep an old copy in its gap.

@@ -12,7 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-LONG_BYTES = 32 * 1024 * 1024
+LONG_BYTES = 128 * 1024 * 1024  # a page that is written many times between checkpoints is copied once
+PASSES = 3  # beside writers. Each copies what was written during the one before, and so leaves less
 LOCK_WAIT_SECONDS = 0.1
 # How the reader begins. The log restarts only once all of it is copied, so writers wait for the little that is left.
 BESIDE_WRITERS, WITHOUT_WRITERS = "BEGIN", "BEGIN IMMEDIATE"
@@ -53,7 +54,7 @@ class Checkpointer:
 
     def after_commit(self) -> None:
         if self._copying is None and is_long(self._path):
-            self._copying = self._thread.submit(checkpoint, self._path, (BESIDE_WRITERS,))
+            self._copying = self._thread.submit(checkpoint, self._path, (BESIDE_WRITERS,) * PASSES)
 
     async def before_transaction(self) -> None:
         if self._copying and self._copying.done():

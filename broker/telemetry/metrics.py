@@ -37,9 +37,11 @@ class Total:
         self._values: dict[Labels, float] = {} if labels else {(): 0}
 
     def add(self, *labels: str, amount: float = 1) -> None:
-        if labels not in self._values and len(self._values) >= MAX_SERIES:
-            labels = (OVERFLOW,) * len(labels)
-        self._values[labels] = self._values.get(labels, 0) + amount
+        try:
+            self._values[labels] += amount
+        except KeyError:
+            labels = labels if len(self._values) < MAX_SERIES else (OVERFLOW,) * len(labels)
+            self._values[labels] = self._values.get(labels, 0) + amount
 
     def family(self) -> Metric:
         family = CounterMetricFamily(self._name, self._description, labels=self._labels)
