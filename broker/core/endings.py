@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from broker.core import approvals, breaker, claims, disabled, jsontext, labels, remote_state
+from broker.core import approvals, breaker, claims, disabled, errands, jsontext, labels
 from broker.core.approvals import Approval
 from broker.core.chain import Chain
 from broker.core.reasons import Reason, Refusal
@@ -146,8 +146,8 @@ def _close(
     grant = chain.grant
     grant.open, grant.ending = False, reason
     chain.ledger.put(grant)
-    if grant.remote:
-        remote_state.note_ended(chain.ledger, grant.id)
+    if grant.remote_job and grant.remote_job.errand_at:  # a task that still runs is to be cancelled now
+        errands.schedule(chain.ledger, grant, chain.ledger.now)
     facts = {"state": grant.state, "used": grant.used, **facts}
     if grant.isolated and (reason or says_more):  # anything but its closed result is free text
         labels.add(chain.parent(), [labels.UNTRUSTED])

@@ -10,7 +10,6 @@ from broker.core import remote_ids
 from broker.core.chain import Chain
 from broker.core.ledger import Ledger, Row
 from broker.core.records import SYSTEM, Kind, Record
-from broker.core.remote_state import RemoteJob
 from broker.core.state import Call, Grant, Handoff, Outcome
 from broker.core.tasks import Started
 
@@ -40,10 +39,10 @@ def prune(root: Chain) -> None:
     """Leaves the task's own row and its root grant: its trace ID stays taken, and its chain can go on."""
     ledger = root.ledger
     for row in _forget_text(root):
-        if isinstance(row, RemoteJob):
-            remote_ids.release(root.at(row.id), row)
         if not isinstance(row, Grant):
             ledger.delete(type(row), row.id)
+        elif row.remote_job:
+            remote_ids.release(ledger, row)
     for grant in ledger.scan(Grant, root.task.id + "."):
         ledger.delete(Grant, grant.id)
     started = ledger.get(Started, root.task.start_id)
@@ -65,8 +64,6 @@ def _forget_text(root: Chain) -> list[Row]:
         match row:
             case Grant():
                 row.fingerprint = ""
-            case RemoteJob():
-                row.reply = ""
             case Call(state="running" | "unknown", same_as=""):
                 row.fingerprint, row.ran_as, row.loop_signature, row.argument_digests = "", "", "", []
             case _:

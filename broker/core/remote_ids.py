@@ -8,10 +8,10 @@ from functools import lru_cache
 
 from broker.core import jsontext
 from broker.core.chain import Chain
-from broker.core.ledger import MAX_KEY_BYTES, Row
+from broker.core.ledger import MAX_KEY_BYTES, Ledger, Row
 from broker.core.reasons import Reason, Refusal
 from broker.core.remote import Approved
-from broker.core.remote_state import RemoteJob
+from broker.core.state import Grant
 
 _LAST_MS = 10**14
 
@@ -85,7 +85,7 @@ def _key(peer: str, remote_id: str) -> str:
 
 
 def require_context_of(job: Chain, context_id: str) -> None:
-    if context_id not in ("", job.ledger.need(RemoteJob, job.grant.id).context_id):
+    if context_id not in ("", job.grant.known_remote_job.context_id):
         raise Refusal(Reason.INVALID_REQUEST, "the context is not the task's", cause="remote_context")
 
 
@@ -98,7 +98,7 @@ def claim(caller: Chain, job: Chain, task_id: str, context_id: str) -> bool:
         if owned and owned.owner != owner:
             return False
         ledger.put(OwnedTask(id=key, owner=owner, job=job.grant.id))
-        ledger.put(Listed(id=_listed_id(owner, job), job=job.grant.id))
+        ledger.put(Listed(id=_listed_id(owner, job.grant), job=job.grant.id))
     if context_id:
         context = ledger.get_new(OwnedContext, key := _context_key(peer, context_id))
         if context is None or context.owner != owner:
@@ -116,26 +116,25 @@ def claim_message(caller: Chain, peer: Approved, message_id: str) -> bool:
     return owned is None or owned.owner == owner
 
 
-def release(job: Chain, row: RemoteJob) -> None:
+def release(ledger: Ledger, job: Grant) -> None:
     """Forget a task of long ago. Its context stays owned, since the vendor may still hold what was said in it."""
-    ledger = job.ledger
-    owned = ledger.get(OwnedTask, _key(job.grant.agent, row.task_id))
+    owned = ledger.get(OwnedTask, _key(job.agent, job.known_remote_job.task_id))
     if owned:
         ledger.delete(Listed, _listed_id(owned.owner, job))
-        if owned.job == row.id:
+        if owned.job == job.id:
             ledger.delete(OwnedTask, owned.id)
 
 
-def newest(caller: Chain, peer: str, limit: int) -> list[RemoteJob]:
-    ledger, by_task = caller.ledger, dict[str, RemoteJob]()
+def newest(caller: Chain, peer: str, limit: int) -> list[Grant]:
+    ledger, by_task = caller.ledger, dict[str, Grant]()
     for listed in ledger.scan(Listed, f"{owner_of(caller, peer)}:", limit=limit):
-        if row := ledger.get(RemoteJob, listed.job):
-            by_task.setdefault(row.task_id, row)
+        if (job := ledger.get(Grant, listed.job)) and job.remote_job:
+            by_task.setdefault(job.remote_job.task_id, job)
     return list(by_task.values())
 
 
-def _listed_id(owner: str, job: Chain) -> str:
-    return f"{owner}:{_LAST_MS - job.grant.issued_at}:{job.grant.id[-12:]}"
+def _listed_id(owner: str, job: Grant) -> str:
+    return f"{owner}:{_LAST_MS - job.issued_at}:{job.id[-12:]}"
 
 
 def _not_found() -> Refusal:

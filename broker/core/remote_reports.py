@@ -9,12 +9,13 @@ from broker.core import budget, endings, pins, remote_ids
 from broker.core.amounts import Amounts
 from broker.core.authority import Authority
 from broker.core.chain import Chain
+from broker.core.errands import Errand, schedule
 from broker.core.ledger import Ledger
 from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.remote_requests import Leave, Receipt, approved, leave_for
-from broker.core.remote_state import ENDED, Errand, RemoteJob, State, schedule
-from broker.core.state import Outcome
+from broker.core.remote_state import ENDED, RemoteJob, Reply, State
+from broker.core.state import Grant, Outcome
 
 SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS = 250, 5000
 MAX_CANCEL_ATTEMPTS = 20  # over about nine hours
@@ -58,10 +59,9 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     endings.expire_if_overdue(job)
     if (pin := pins.find(ledger, "card", grant.agent)) and pin.status == "revoked":
         endings.end(job, Reason.REVOKED)  # its first message was in flight, so `end_all` could not find it
-    is_first = seen.answers_message and not leave.task_id
-    row = (ledger.get_new if is_first else ledger.get)(RemoteJob, grant.id) or RemoteJob(id=grant.id)
+    row = grant.remote_job = grant.remote_job or RemoteJob()
     objection = _take_ids(job, row, seen) or seen.objection
-    ledger.put(row)
+    ledger.put(grant)
     _charge_reported(job, row, seen.reported)
     if seen.answers_message and turn == row.turn:
         row.sending_until = 0
@@ -72,9 +72,9 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     if row.state not in ENDED and not is_stale:
         row.state, row.updated = seen.state, seen.updated
     if row.state in ENDED or not row.task_id:
-        schedule(ledger, row, 0)
+        schedule(ledger, grant, 0)
     elif not row.errand_at and not row.cancel_attempts:
-        schedule(ledger, row, ledger.now + (SHORTEST_PAUSE_MS if grant.open else 0))
+        schedule(ledger, grant, ledger.now + (SHORTEST_PAUSE_MS if grant.open else 0))
 
     if objection:
         if grant.open:
@@ -88,7 +88,8 @@ def note(job: Chain, leave: Leave, seen: Sighting) -> None:
     elif row.state == "completed":
         outcome = Outcome(id=grant.id, result=seen.result_text)
         endings.succeed(job, outcome, seen.result)
-        row.reply = seen.reply
+        if seen.reply:
+            ledger.put(Reply(id=grant.id, reply=seen.reply))
         if leave.keeps_result:
             ledger.put(outcome)
         elif before in _WAITS:
@@ -121,7 +122,6 @@ def _note_progress(job: Chain, row: RemoteJob, seen: Sighting, changed: bool) ->
         ledger.put(question)
         # If time runs out now it is the caller that was slow, and the peer's breaker should not hear of it.
         row.has_waited, grant.timeout_is_its_own = row.has_waited or grant.timeout_is_its_own, False
-        ledger.put(grant)
     elif changed:
         ledger.delete(Outcome, grant.id)
     if changed:
@@ -144,8 +144,8 @@ def note_failure(job: Chain, failure: Failure, *, of_message: bool) -> None:
     """Raises Refusal if the job's own ending says more than the failure does."""
     ledger, grant = job.ledger, job.grant
     endings.expire_if_overdue(job)
-    row = ledger.get(RemoteJob, grant.id) or RemoteJob(id=grant.id)
-    ledger.put(row)
+    row = grant.remote_job = grant.remote_job or RemoteJob()
+    ledger.put(grant)
     if of_message:
         row.sending_until = 0
         if failure.callers_fault or not failure.sent:  # only a known failure may run again
@@ -155,7 +155,7 @@ def note_failure(job: Chain, failure: Failure, *, of_message: bool) -> None:
             _refund(job)
     if failure.task_is_gone and row.task_id and row.state not in ENDED:
         row.state = "failed"
-        schedule(ledger, row, 0)
+        schedule(ledger, grant, 0)
     if not grant.open:
         if of_message and grant.ending:
             raise Refusal(grant.ending, "the job ended before an answer came")
@@ -183,18 +183,18 @@ def take_errands(ledger: Ledger, authority: Authority, limit: int) -> list[tuple
     for errand in ledger.scan(Errand, limit=limit):
         if errand.at > ledger.now:
             break
-        row = ledger.get(RemoteJob, errand.job)
-        if row is None:
+        if ledger.get(Grant, errand.job) is None:
             ledger.delete(Errand, errand.id)
             continue
         job = Chain.load(ledger, authority, errand.job)
+        row = job.grant.known_remote_job
         endings.expire_if_overdue(job)
         if job.grant.open:
             pause_ms = min(max((ledger.now - job.grant.issued_at) // 4, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS)
         else:
             row.cancel_attempts += 1
             pause_ms = min(1000 << row.cancel_attempts, 3_600_000)
-        schedule(ledger, row, ledger.now + pause_ms if row.cancel_attempts < MAX_CANCEL_ATTEMPTS else 0)
+        schedule(ledger, job.grant, ledger.now + pause_ms if row.cancel_attempts < MAX_CANCEL_ATTEMPTS else 0)
         with suppress(Refusal):  # not even a cancellation goes to an agent whose card is out of order
             leave = leave_for(job.parent(), approved(ledger, authority.policy, job.grant.agent), job)
             taken.append((leave, not job.grant.open))
@@ -203,10 +203,9 @@ def take_errands(ledger: Ledger, authority: Authority, limit: int) -> list[tuple
 
 def note_cancelled(job: Chain, outcome: str) -> None:
     """The peer has answered a cancellation, whatever it said."""
-    row = job.ledger.need(RemoteJob, job.grant.id)
     if outcome == "canceled":
-        row.state = "canceled"
-    schedule(job.ledger, row, 0)
+        job.grant.known_remote_job.state = "canceled"
+    schedule(job.ledger, job.grant, 0)
     job.record(Kind.REMOTE_CANCELLED, {"outcome": outcome})
 
 

@@ -19,6 +19,7 @@ from broker.core import (
 from broker.core.amounts import Amounts
 from broker.core.chain import Chain
 from broker.core.delegation import Delegation, DelegationRequest, Terms
+from broker.core.errands import schedule
 from broker.core.handoffs import Content
 from broker.core.ledger import Ledger, Row
 from broker.core.policy import MINUTE_MS, AgentPolicy, Policy, Rate
@@ -27,7 +28,7 @@ from broker.core.reasons import Reason, Refusal
 from broker.core.records import Kind
 from broker.core.redaction import masked
 from broker.core.remote import Approved
-from broker.core.remote_state import CardCheck, RemoteJob, schedule
+from broker.core.remote_state import CardCheck, Reply
 from broker.core.state import Grant, Outcome
 
 READ_RATE = Rate(6000, MINUTE_MS)  # for each owner: reads cost no budget, and each is recorded
@@ -111,12 +112,12 @@ def leave_for(caller: Chain, peer: Approved, job: Chain | None) -> Leave:
     if job.grant.open:
         time_ms = min(time_ms, job.time_left_ms())
     leave = Leave(peer, job.task.id, caller.grant.id, time_ms, job.grant.id)
-    row = job.ledger.get(RemoteJob, job.grant.id)
-    return about(leave, row) if row else leave
+    return about(leave, job.grant) if job.grant.remote_job else leave
 
 
-def about(leave: Leave, row: RemoteJob) -> Leave:
-    return msgspec.structs.replace(leave, job=row.id, turn=row.turn, task_id=row.task_id, context_id=row.context_id)
+def about(leave: Leave, job: Grant) -> Leave:
+    row = job.known_remote_job
+    return msgspec.structs.replace(leave, job=job.id, turn=row.turn, task_id=row.task_id, context_id=row.context_id)
 
 
 def first_sending(caller: Chain, made: Delegation) -> Sending | None:
@@ -154,45 +155,46 @@ def first_message(
         return _repeat(caller, job)
     if context_id:
         remote_ids.require_context(caller, request.agent, context_id)
-    request = msgspec.structs.replace(request, id=f"{message_id}:{first.successors + 1}" if first else message_id)
+    if first:
+        message_id = f"{message_id}:{first.known_remote_job.successors + 1}"
+    request = msgspec.structs.replace(request, id=message_id)
     made = delegation.delegate(
         caller, request, lambda _, callee, asked: _terms_with(peer, callee, asked), written_from=content
     )
     sending = first_sending(caller, made)
     assert sending  # it is no repeat, and the agent is remote
     if first:
-        first.successors += 1
+        first.known_remote_job.successors += 1
         ledger.put(first)
     if context_id:
         remote_ids.claim(caller, made.job, "", context_id)
     return sending
 
 
-def _made_by(parent: Chain, agent: str, message_id: str) -> tuple[str, RemoteJob | None, Chain | None]:
-    """The message's ID here, the row of its first job, and the job that stands for it, unless it may be sent anew."""
+def _made_by(parent: Chain, agent: str, message_id: str) -> tuple[str, Grant | None, Chain | None]:
+    """The message's ID here, its first job, and the job that stands for it, unless it may be sent anew."""
     ledger = parent.ledger
     grant = ledger.get_new(Grant, parent.child_id(message_id))
     if grant is None:
         return message_id, None, None
     if grant.agent != agent:  # the same message to another agent is no retry
         return _made_by(parent, agent, f"{agent}:{message_id}")
-    first = row = ledger.get(RemoteJob, grant.id)
-    if first and first.successors:
-        grant = ledger.need(Grant, parent.child_id(f"{message_id}:{first.successors}"))
-        row = ledger.get(RemoteJob, grant.id)
-    return message_id, first, None if row and row.spent else parent.below(grant)
+    first = grant
+    if first.remote_job and first.remote_job.successors:
+        grant = ledger.need(Grant, parent.child_id(f"{message_id}:{first.remote_job.successors}"))
+    return message_id, first, None if grant.remote_job and grant.remote_job.spent else parent.below(grant)
 
 
 def _repeat(caller: Chain, job: Chain) -> Sending:
     endings.expire_if_overdue(job)
-    row = job.ledger.get(RemoteJob, job.grant.id)
+    row, kept = job.grant.remote_job, job.ledger.get(Reply, job.grant.id)
     if row is None and job.grant.open:
         raise Refusal(Reason.STILL_RUNNING, "this message is on its way", hint="Send it again in a moment.")
-    if row is None or not (row.task_id or row.reply):
+    if row is None or not (row.task_id or kept):
         hint = "This message may have been acted on. To send it again, give it a new messageId."
         raise Refusal(Reason.OUTCOME_UNKNOWN, "the answer to this message was lost", hint=hint)
     repeat = _later_sending(caller, job, None)
-    repeat.earlier_reply = row.reply
+    repeat.earlier_reply = kept.reply if kept else ""
     return repeat
 
 
@@ -206,7 +208,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
             raise Refusal(Reason.ID_REUSED, "this ID sent another message")
         return _later_sending(caller, job, None)
     endings.expire_if_overdue(job)
-    row = ledger.get(RemoteJob, job.grant.id)
+    row = job.grant.remote_job
     if not job.grant.open:
         raise Refusal(Reason.GRANT_ENDED, f"the job has ended: {job.grant.state}", cause="remote_ended")
     if row is None or not row.task_id or (must_wait and row.state == "working"):
@@ -227,7 +229,7 @@ def later_message(caller: Chain, job: Chain, message_id: str, content: Content, 
     row.state, row.turn, row.spent, row.sending_until = "working", row.turn + 1, True, ledger.now + SENDING_MS
     # A time-out is the peer's fault again, unless the caller has used up most of its time.
     job.grant.timeout_is_its_own |= row.has_waited and job.time_left_ms() > callee.timeout_ms // 2
-    schedule(ledger, row, ledger.now + 1000)
+    schedule(ledger, job.grant, ledger.now + 1000)
     facts |= {"price": price, "from": caller.grant.id, **terms.facts}
     job.record(Kind.REMOTE_MESSAGE, facts, masked(content.as_arguments(), caller.authority.redacted_names))
     return _later_sending(caller, job, content, receipt_id, was_approved="approval" in facts)
@@ -247,9 +249,8 @@ def read(caller: Chain, name: str, method: str, task_id: str = "", *, cancels: b
         raise Refusal(Reason.RATE_LIMITED, f"more than {READ_RATE.count} reads a minute", cause="remote_reads")
     rates.count(ledger, rate_key, READ_RATE)
     if job and cancels:
-        row = ledger.need(RemoteJob, job.grant.id)
-        row.spent = True
-        ledger.put(row)
+        job.grant.known_remote_job.spent = True
+        ledger.put(job.grant)
     added = sorted(caller.authority.policy.agents[name].returns)
     labels.add(caller, added)
     facts = {"peer": name, "method": method, "card": peer.card_hash, "adds_labels": added}

@@ -9,6 +9,7 @@ from broker.core.ledger import Journal, Ledger, Row
 from broker.core.policy import TaskLimits
 from broker.core.principals import User
 from broker.core.reasons import Reason
+from broker.core.remote_state import RemoteJob
 
 TRACE_ID_LENGTH = 32
 
@@ -72,10 +73,18 @@ class Grant(Row, kw_only=True):
     taints_parent: bool = False
     breaker_generation: int = 0
     timeout_is_its_own: bool = False  # nobody above shortened its deadline
+    remote_job: RemoteJob | None = None
 
     @property
     def state(self) -> str:
         return "open" if self.open else self.ending or "completed"
+
+    @property
+    def known_remote_job(self) -> RemoteJob:
+        """For a grant that a row about a remote task refers to."""
+        if self.remote_job is None:
+            raise LookupError(f"{self.id} has no remote job")
+        return self.remote_job
 
 
 class Handoff(Row, kw_only=True):

@@ -50,8 +50,8 @@ class Query:
 
 
 def owned(caller: Chain, leave: Leave) -> tuple[Leave, list[tuple[Leave, RemoteJob]]]:
-    rows = remote_ids.newest(caller, leave.peer.name, MAX_LISTED)
-    return leave, [(remote_requests.about(leave, row), copy.copy(row)) for row in rows]
+    jobs = remote_ids.newest(caller, leave.peer.name, MAX_LISTED)
+    return leave, [(remote_requests.about(leave, job), copy.copy(job.known_remote_job)) for job in jobs]
 
 
 async def page(relay: Relay, query: Query, owned: list[tuple[Leave, RemoteJob]], extensions: tuple[str, ...]) -> Json:

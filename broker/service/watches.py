@@ -11,7 +11,7 @@ from broker.core.chain import Chain
 from broker.core.ledger import Ledger
 from broker.core.reasons import Reason, Refusal
 from broker.core.remote_requests import Leave
-from broker.core.remote_state import ENDED, RemoteJob
+from broker.core.remote_state import ENDED
 from broker.service.runtime import Service
 
 MAX_OPEN = 5000
@@ -94,8 +94,9 @@ def _objection(ledger: Ledger, authority: Authority, leave: Leave) -> Refusal | 
         endings.require_open(caller)
         if remote_requests.reachable(caller, leave.peer.name) != leave.peer:
             raise Refusal(Reason.UNAVAILABLE, "the agent has another card or other settings now", hint=COME_BACK)
-        job, row = caller.at(leave.job).grant, ledger.get(RemoteJob, leave.job)
-        if job.ending and not (row and row.state in ENDED):  # if the peer ended it, its last events are on their way
+        job = caller.at(leave.job).grant
+        # If the peer ended it, its last events are on their way.
+        if job.ending and not (job.remote_job and job.remote_job.state in ENDED):
             raise Refusal(job.ending, "the job has ended")
     except Refusal as refusal:
         return refusal

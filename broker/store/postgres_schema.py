@@ -89,6 +89,17 @@ MIGRATIONS = [
         END LOOP;
     END $$;
     """,
+    # A remote job moves into its grant's row, but for its reply. As text, since jsonb refuses an escaped NUL.
+    r"""
+    UPDATE state SET value = substr(state.value, 1, length(state.value) - 1) || ',"remote_job":'::bytea || convert_to(
+        regexp_replace(convert_from(job.value, 'UTF8'), $$,"reply":"(?:[^"\\]|\\.)*"$$, ''), 'UTF8'
+    ) || '}'::bytea
+    FROM state AS job
+    WHERE job.key > 'remote-job:' AND job.key < 'remote-job;' AND state.key = 'grant:'::bytea || substr(job.key, 12);
+    UPDATE state SET key = 'remote-reply:'::bytea || substr(key, 12)
+    WHERE key > 'remote-job:' AND key < 'remote-job;' AND position(',"reply":"'::bytea IN value) > 0;
+    DELETE FROM state WHERE key > 'remote-job:' AND key < 'remote-job;';
+    """,
 ]
 
 

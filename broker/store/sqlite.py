@@ -27,6 +27,7 @@ from broker.store.log import Log
 
 APPLICATION_ID = int.from_bytes(b"A2TB")
 LOCK_WAIT_SECONDS = 3.0
+PAGE_BYTES = 2048  # half the default: each new ID costs a whole page of the index, to write and to sync
 QUICK_DISK_SECONDS = 0.000_5  # below this, handing a sync to a thread and back costs more than it frees
 STALLED_DISK_SECONDS = 0.05  # one such wait is enough to keep the next off the event loop
 TURNS_WITHOUT_GUESSING = (
@@ -42,6 +43,16 @@ MIGRATIONS = [
         position INTEGER PRIMARY KEY, task TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL, text BLOB,
         UNIQUE (task, seq)
     );
+    """,
+    # A remote job moves into its grant's row, but for its reply.
+    """
+    UPDATE state SET value = CAST(
+        json_set(CAST(state.value AS TEXT), '$.remote_job', json_remove(CAST(job.value AS TEXT), '$.id', '$.reply'))
+    AS BLOB)
+    FROM state AS job WHERE job.key GLOB 'remote-job:*' AND state.key = 'grant:' || substr(job.key, 12);
+    UPDATE state SET key = 'remote-reply:' || substr(key, 12)
+    WHERE key GLOB 'remote-job:*' AND json_type(CAST(value AS TEXT), '$.reply') IS NOT NULL;
+    DELETE FROM state WHERE key GLOB 'remote-job:*';
     """,
 ]
 
@@ -214,6 +225,7 @@ def _migrate(db: sqlite3.Connection, path: str) -> None:
     if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise InputError(f"{path} is another program's database")
     require_known_format(path, version, len(MIGRATIONS))
+    db.execute(f"PRAGMA page_size = {PAGE_BYTES}")  # only a new file takes it
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise InputError(f"{path}: this file system cannot hold a write-ahead log; use a local disk")
     for number, step in enumerate(MIGRATIONS[version:], version + 1):

@@ -43,6 +43,18 @@ def cut_to(tree, size):
     return merkle.TiledTree(size, lambda level, number: tree.changed[level, number])
 
 
+def test_leaves_that_come_in_batches_make_the_same_tiles():
+    leaves = [merkle.leaf_hash(b"%d" % number) for number in range(66_000)]
+    whole, size = tree_of(b"%d" % number for number in range(66_000)), 0
+    for count in (0, 1, 255, 256, 300, 2048, 63_140):
+        tree = cut_to(whole, size)
+        tree.append(*leaves[size : size + count])
+        size += count
+        assert all(whole.changed[place].startswith(tile) for place, tile in tree.changed.items())
+        assert tree.root() == cut_to(whole, size).root()
+    assert tree.changed[2, 0] == whole.changed[2, 0]
+
+
 def test_the_published_roots_and_proofs():
     tree, frontier = tree_of(map(bytes.fromhex, LEAVES)), merkle.Frontier()
     for size, root in enumerate(ROOTS):

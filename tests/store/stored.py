@@ -12,6 +12,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psycopg
+
 from broker import ApprovalRequired
 from broker.service.audit_sealer import log_name
 from broker.store import postgres_schema, sqlite, sqlite_log
@@ -69,6 +71,18 @@ def load(folder, url):
     for name, path in sqlite_files(url).items():
         with closing(sqlite3.connect(path)) as db:
             db.executescript((folder / name).read_text())
+
+
+def add_rows(url, rows):
+    """Without opening it as a store, which would migrate it."""
+    if "://" in url:
+        with psycopg.connect(url) as db:
+            db.cursor().executemany(
+                "INSERT INTO broker.state VALUES (%s, %s)", [(k.encode(), v) for k, v in rows.items()]
+            )
+    else:
+        with closing(sqlite3.connect(url)) as db, db:
+            db.executemany("INSERT INTO state VALUES (?, ?)", rows.items())
 
 
 def _dump_sqlite(path, rows):

@@ -2,13 +2,18 @@
 
 import base64
 import json
+from copy import replace
 
+import msgspec
 import pytest
 
 from broker.audit import notes, whole_log
+from broker.core.amounts import Amounts
 from broker.core.chain import Chain
+from broker.core.remote_state import RemoteJob, Reply
+from broker.core.state import Grant
 from broker.service import audit_sealer
-from broker.store import open_backend
+from broker.store import Store, open_backend
 from tests.store import stored
 from tests.support.fleet import Clock, Embedded, must_not_run, refused
 from tests.support.postgres import new_store
@@ -53,6 +58,32 @@ def test_work_goes_on_and_the_log_verifies(kind, number, tmp_path, monkeypatch):
         earlier = {"the stored checkpoint": notes.open_checkpoint(facts["checkpoint"], keys, "it")}
         report = hub.run(service.sealer.read(lambda log: whole_log.verify(log, keys, earlier, lambda *_: None)))
         assert (report.verdict, report.problems) == ("verified", [])
+
+
+@pytest.mark.parametrize("kind", stored.LATEST)
+async def test_the_remote_jobs_of_format_1_move_into_their_grants(kind, tmp_path):
+    odd = 'é\0\\","reply":"}'
+    jobs = {
+        "waiting": {"state": "input_required", "task_id": odd, "reported": {"tokens": 2**60}, "errand_at": 5},
+        "answered": {"state": "completed", "context_id": "c", "reply": odd * 20_000, "spent": True},
+        "failed": {},
+        "unanswered": None,
+    }
+    grant = Grant(id="", agent="travel", policy="p", permissions="q", cap=Amounts(), deadline_ms=1, issued_at=2)
+    rows = {f"grant:{id}": replace(grant, id=id, job_id=odd) for id in jobs}
+    rows |= {f"remote-job:{id}": {"id": id, **job} for id, job in jobs.items() if job is not None}
+    url = empty(kind, tmp_path / "old.db")
+    stored.load(stored.FOLDER / f"{kind}-1", url)
+    stored.add_rows(url, {key: msgspec.json.encode(row) for key, row in rows.items()})
+
+    store = Store(open_backend(url))
+    for id, job in jobs.items():
+        found, kept = await store.run(lambda ledger, id=id: (ledger.get(Grant, id), ledger.get(Reply, id)))
+        assert found == replace(grant, id=id, job_id=odd, remote_job=msgspec.convert(job, RemoteJob | None))
+        assert (kept and kept.reply) == (job or {}).get("reply")
+    assert len(await store.backend.log(lambda log: log.row("grant:answered"))) < 1000
+    assert await store.backend.log(lambda log: log.row("remote-job:failed")) is None
+    await store.close()
 
 
 def schema(url):
