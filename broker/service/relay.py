@@ -186,7 +186,7 @@ class Relay:
 
     def _shown(self, leave: Leave, task: Json) -> Json:
         """Only a completed task's artifacts have been checked against the agent's schema."""
-        if self._has_schema(leave) and progress.state_of(task) != "completed":
+        if progress.state_of(task) != "completed" and self._has_schema(leave):
             return {name: value for name, value in task.items() if name != "artifacts"}
         return task
 
