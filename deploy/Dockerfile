@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t a2a-trust-broker:0.3.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t a2a-trust-broker:0.4.0 .
 ARG BASE=python:3.15-slim
 
 FROM ${BASE} AS build

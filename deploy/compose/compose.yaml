@@ -2,7 +2,7 @@
 name: trust-broker
 
 x-broker: &broker
-  image: a2a-trust-broker:0.3.0
+  image: a2a-trust-broker:0.4.0
   pull_policy: never
   restart: unless-stopped
   read_only: true

@@ -3,7 +3,7 @@ kind: Kustomization
 namespace: broker
 resources: [deployment.yaml, service.yaml, network-policy.yaml]
 images:
-  - {name: a2a-trust-broker, newName: registry.acme.example/a2a-trust-broker, newTag: 0.3.0}
+  - {name: a2a-trust-broker, newName: registry.acme.example/a2a-trust-broker, newTag: 0.4.0}
 configMapGenerator:
   - name: broker-config
     files: [config/broker.yaml, config/policy.yaml]
