@@ -73,7 +73,8 @@ class Address:
         if opened.transport is None or opened.transport.is_closing():
             opened.close()
             raise _not_connected(ConnectionResetError())
-        return Connection(opened.transport, self._idle, partial(_give_back, opened, opened.transport.get_protocol()))
+        give_back = partial(_give_back, opened, opened.transport.get_protocol())
+        return Connection(opened.transport, self._idle, give_back, lambda: self._connector.closed)
 
 
 def _give_back(opened: aiohttp.connector.Connection, protocol: asyncio.BaseProtocol) -> None:

@@ -69,18 +69,29 @@ class Response:
 class Connection(asyncio.Protocol):
     """Stands in `idle` while it can take a request. Whatever goes wrong ends it."""
 
-    def __init__(self, transport: asyncio.Transport, idle: dict[Connection, None], on_end: Callable[[], None]) -> None:
-        self._transport, self._idle, self._on_end = transport, idle, on_end
+    def __init__(
+        self,
+        transport: asyncio.Transport,
+        idle: dict[Connection, None],
+        on_end: Callable[[], None],
+        is_client_closed: Callable[[], bool],
+    ) -> None:
+        self._transport, self._idle, self._on_end, self._is_client_closed = transport, idle, on_end, is_client_closed
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
-        # As browsers and aiohttp do, for servers that end lines or pad chunk sizes in their own way.
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        # As browsers and aiohttp do, for servers that fold headers, end lines or pad chunk sizes in their own way.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
         self._response = Response(self)
         self._response.is_whole = True  # none is awaited yet
         self._is_reusable = self._is_paused = False
         self._head_bytes = 0
         self._deadline = Deadline(lambda: self._end(TimeoutError()))
         transport.set_protocol(self)
+        # While paused, TLS must not read ahead: uvloop drops what it holds when it comes upon the end of the stream.
+        if limit_reading := getattr(transport, "set_read_buffer_limits", None):
+            limit_reading(high=1, low=0)
 
     def send(self, request: bytes, timeout_s: float) -> Response:
         self._response, self._is_reusable, self._head_bytes = Response(self), False, 0
@@ -123,7 +134,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         response = self._response
         states_length = b"content-length" in response.headers or b"transfer-encoding" in response.headers
-        if response.status and not (states_length or exc or response.error):
+        if response.status and not (states_length or exc or response.error or self._is_client_closed()):
             response.is_whole = True
         self._end(ConnectionResetError())
         self._on_end()
@@ -134,7 +145,7 @@ class Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._response.status:  # or it is a trailer
-            self._response.headers.setdefault(name.lower(), value)
+            self._response.headers.setdefault(name.lower().rstrip(), value)
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import socket
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -11,6 +12,7 @@ from broker.core.remote import Egress
 from broker.outbound import exchanges
 from broker.outbound.guard import OutboundError
 from broker.outbound.http import GuardedClient, read_body
+from tests.support.company import company_tls
 
 HELLO = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
 CHUNK_BEGUN = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe"
@@ -41,11 +43,11 @@ class Scripted:
 
 
 @asynccontextmanager
-async def scripted(*answers):
+async def scripted(*answers, ca_file=None, tls=None):
     peer = Scripted(answers)
-    server = await asyncio.start_server(peer.serve, "127.0.0.1", 0)
-    peer.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    peer.client = GuardedClient(Egress(allow_loopback=True))
+    server = await asyncio.start_server(peer.serve, "127.0.0.1", 0, ssl=tls)
+    peer.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    peer.client = GuardedClient(Egress(allow_loopback=True, ca_file=ca_file))
     try:
         yield peer
     finally:
@@ -64,13 +66,14 @@ async def scripted(*answers):
         ([b"HTTP/1.1 200 OK\nContent-Length: 5\n\nhello"], (200, b"hello")),
         ([CHUNK_BEGUN + b"\r\n3 \r\nllo\r\n0\r\nDigest: x\r\n\r\n"], (200, b"hello")),
         ([HELLO.replace(b"OK", b"OK\r\nConnection: close"), HANG_UP], (200, b"hello")),
+        ([HELLO.replace(b"OK", b"OK\r\nContent-Security-Policy: a;\r\n  b\r\nX: \x01")], (200, b"hello")),
         ([b"HTTP/1.1 204 No Content\r\n\r\n"], (204, b"")),
         (
             [b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(ZIPPED), ZIPPED],
             (200, ZIPPED),
         ),
     ],
-    ids=["interim", "until closed", "chunked", "bare line feeds", "trailer", "last", "empty", "not inflated"],
+    ids=["interim", "until closed", "chunked", "bare line feeds", "trailer", "last", "folded", "empty", "not inflated"],
 )
 async def test_each_way_of_framing_an_answer(answer, read):
     async with scripted(answer, [HELLO]) as peer:
@@ -83,6 +86,7 @@ async def test_each_way_of_framing_an_answer(answer, read):
     ("answer", "why"),
     [
         ([HELLO[:-1], HANG_UP], "connection failed"),
+        ([HELLO[:-1].replace(b":", b" :"), HANG_UP], "connection failed"),
         ([b"hello\r\n\r\n"], "connection failed"),
         ([b"HTTP/1.1 200 OK\r\nX: " + b"x" * 100_000], "connection failed"),
         ([CHUNK_BEGUN + b"\r\n", HANG_UP], "connection failed"),
@@ -98,6 +102,7 @@ async def test_each_way_of_framing_an_answer(answer, read):
     ],
     ids=[
         "cut short",
+        "cut short, with a padded name",
         "not HTTP",
         "endless head",
         "no last chunk",
@@ -172,6 +177,37 @@ async def test_an_answer_that_nobody_reads_waits_at_the_server_and_is_whole_late
         first = await response.read()
         assert len(first) < 1_000_000
         assert len(first) + len(await read_body(response, size)) == size
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_slow_reader_gets_the_end_of_an_answer_over_tls(loop, tmp_path):
+    ca_file, tls = company_tls(tmp_path, "127.0.0.1")
+    answer = [b"HTTP/1.0 200 OK\r\n\r\n", b"x" * (exchanges.MAX_UNREAD_BYTES + 1)]
+
+    async def read_late():
+        async with (
+            scripted(answer, ca_file=ca_file, tls=tls) as peer,
+            peer.client.request("POST", peer.url, timeout_s=30) as response,
+        ):
+            while response.unread_bytes <= exchanges.MAX_UNREAD_BYTES:  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+            peer.connections[0].write(b"end")
+            await asyncio.sleep(0)  # uvloop writes at the end of a turn
+            with peer.connections[0].get_extra_info("socket").dup() as server:
+                server.shutdown(socket.SHUT_WR)
+            for _ in range(20):
+                await asyncio.sleep(0)
+            return await read_body(response, 1_000_000)
+
+    assert pytest.importorskip(loop).run(read_late())[-4:] == b"xend"
+
+
+async def test_closing_the_client_does_not_make_an_answer_whole():
+    async with scripted([b"HTTP/1.0 200 OK\r\n\r\nhel"]) as peer:
+        with pytest.raises(OutboundError, match="connection failed"):
+            async with peer.client.request("POST", peer.url, timeout_s=30) as response:
+                await peer.client.close()
+                await read_body(response, 1000)
 
 
 @pytest.mark.parametrize("is_reading", [True, False])
