@@ -13,9 +13,11 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from broker.deadline import Deadline
 
 MAX_HEAD_BYTES = 128 * 1024  # room for three tokens of the largest size
+MAX_PIPELINED = 32  # uvicorn reads on after each answer, and would queue requests without end
 REQUEST_SECONDS = 60  # for its head to arrive, and again for its body
 # Longer than clients and load balancers keep an idle connection: a POST that meets its closing cannot be retried.
 IDLE_SECONDS = 120
+UNREAD_SECONDS = 120  # for a client to take any more of its answer
 
 
 class _Gathering:
@@ -62,6 +64,10 @@ class Connection(HttpToolsProtocol):
         self._deadline = Deadline(self._expire)
         self._deadline.after(REQUEST_SECONDS)
         self.transport = _Gathering(transport)  # type: ignore[assignment]
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # closing waits for ever on a client that does not take its answer
+            with suppress(OSError):
+                unread_ms = int(UNREAD_SECONDS * 1000)
+                transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, unread_ms)
         tls = transport.get_extra_info("ssl_object")
         if der := tls and tls.getpeercert(binary_form=True):
             self.app_state = {"client_certificate": ssl.DER_cert_to_PEM_cert(der).encode()}
@@ -84,6 +90,9 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes, self._is_timing_request = 0, False
+        if len(self.pipeline) >= MAX_PIPELINED:
+            self.transport.close()  # without a word, which would be taken for an earlier request's answer
+            raise httptools.HttpParserError
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 from contextlib import asynccontextmanager
 
 import pytest
@@ -47,6 +48,7 @@ async def answers_to(tmp_path, monkeypatch):
         Service.running(workspace, workspace.policy_path) as service,
         web.listening(service, "127.0.0.1:0") as address,
     ):
+        answers_to.address = address
         yield answers_to
 
 
@@ -61,6 +63,22 @@ async def test_a_request_that_offers_an_upgrade_keeps_its_body_and_its_connectio
 async def test_its_body_is_never_taken_for_a_request(answers_to):
     outer = b"POST /echo HTTP/1.1\r\n" + OFFER + b"Content-Length: %d\r\n\r\n" % len(LAST)
     assert await answers_to(outer + LAST + LAST) == [LAST, b"bye"]
+
+
+async def test_requests_cannot_pile_up_behind_one_another(answers_to):
+    slow = b"GET /echo?slow HTTP/1.1\r\nHost: x\r\n\r\n"
+    assert await answers_to(slow + SIZED * 100 + LAST) == []
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has it")
+async def test_a_client_that_never_takes_its_answer_is_dropped(answers_to, monkeypatch):
+    monkeypatch.setattr(webconnection, "UNREAD_SECONDS", 0.05)
+    dropped, note = asyncio.Event(), webconnection.Connection.connection_lost
+    monkeypatch.setattr(webconnection.Connection, "connection_lost", lambda *args: (note(*args), dropped.set()))
+    _, writer = await asyncio.open_connection(*split_address(answers_to.address))
+    writer.write(LAST.replace(b"3", b"16000000").replace(b"bye", b"x" * 16_000_000))
+    await asyncio.wait_for(dropped.wait(), 15)
+    writer.transport.abort()
 
 
 async def test_only_an_idle_connection_is_closed_for_idling(answers_to, monkeypatch):
