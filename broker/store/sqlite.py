@@ -228,6 +228,20 @@ def _migrate(db: sqlite3.Connection, path: str) -> None:
     db.execute(f"PRAGMA page_size = {PAGE_BYTES}")  # only a new file takes it
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise InputError(f"{path}: this file system cannot hold a write-ahead log; use a local disk")
+    if 0 < version < len(MIGRATIONS):
+        _keep_others_out(db, path)
     for number, step in enumerate(MIGRATIONS[version:], version + 1):
         stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
         db.executescript(f"BEGIN IMMEDIATE; {step} {stamp} COMMIT;")
+    db.executescript("PRAGMA locking_mode = NORMAL; SELECT 1 FROM sqlite_master")  # the next read lets go
+
+
+def _keep_others_out(db: sqlite3.Connection, path: str) -> None:
+    """An older broker that still runs would not notice the new format, and would spoil the rows that it rewrites."""
+    try:
+        db.executescript("SELECT 1 FROM sqlite_master")  # a log that is first opened under this lock keeps it for good
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise InputError(f"{path} needs a newer format, and is in use: stop the older brokers first") from None

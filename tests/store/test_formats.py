@@ -2,6 +2,8 @@
 
 import base64
 import json
+import sqlite3
+from contextlib import closing
 from copy import replace
 
 import msgspec
@@ -12,6 +14,7 @@ from broker.core.amounts import Amounts
 from broker.core.chain import Chain
 from broker.core.remote_state import RemoteJob, Reply
 from broker.core.state import Grant
+from broker.errors import InputError
 from broker.service import audit_sealer
 from broker.store import Store, open_backend
 from tests.store import stored
@@ -84,6 +87,18 @@ async def test_the_remote_jobs_of_format_1_move_into_their_grants(kind, tmp_path
     assert len(await store.backend.log(lambda log: log.row("grant:answered"))) < 1000
     assert await store.backend.log(lambda log: log.row("remote-job:failed")) is None
     await store.close()
+
+
+def test_sqlite_is_not_migrated_under_an_older_broker(tmp_path, monkeypatch):
+    monkeypatch.setattr("broker.store.sqlite.LOCK_WAIT_SECONDS", 0.01)
+    stored.load(stored.FOLDER / "sqlite-1", path := str(tmp_path / "old.db"))
+    with closing(sqlite3.connect(path)) as older:
+        older.executescript("PRAGMA journal_mode = WAL; SELECT * FROM state")
+        with pytest.raises(InputError, match="stop"):
+            open_backend(path)
+        assert older.execute("PRAGMA user_version").fetchone() == (1,)
+    with closing(open_backend(path)), closing(open_backend(path)):
+        pass
 
 
 def schema(url):
