@@ -78,14 +78,14 @@ def searched_for_links(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
 
 def reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str], steps: float = MAX_STEPS) -> Reach:
     try:
-        return _reach_of_text(" ".join(leaves(value)[0]), trusted, named, Effort(steps))
+        return _reach_of_texts(leaves(value)[0], trusted, named, Effort(steps))
     except TooCostly:
         return Reach.OTHER
 
 
-def _reach_of_text(text: str, trusted: TrustedDestinations, named: Container[str], effort: Effort) -> Reach:
+def _reach_of_texts(texts: list[str], trusted: TrustedDestinations, named: Container[str], effort: Effort) -> Reach:
     furthest, trusted_sites = Reach.TRUSTED, set()
-    for link in links_in(text, effort):
+    for link in links_in(texts, effort):
         site, _, page = link.partition("/")
         if site in trusted_sites and is_clean_page(page):
             continue
@@ -98,7 +98,7 @@ def _reach_of_text(text: str, trusted: TrustedDestinations, named: Container[str
         if how_far is Reach.TRUSTED:
             trusted_sites.add(site)
         furthest = max(furthest, how_far)
-    return Reach.OTHER if furthest is Reach.NAMED and may_leave_its_page(text, effort) else furthest
+    return Reach.OTHER if furthest is Reach.NAMED and may_leave_its_page(texts, effort) else furthest
 
 
 def reach_of(kind: str, value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:

@@ -11,6 +11,7 @@ from functools import cache
 from itertools import filterfalse
 
 from broker.core.effort import Effort
+from broker.core.link_targets import MORE, targets_in
 
 PUNCTUATION = "\"'`()[]<>{},.;:!?*\u2018\u2019\u201c\u201d\u00ab\u00bb"
 ANYWHERE = "?"
@@ -42,24 +43,13 @@ _MARKS = [
 _ANY_MARK = re.compile("|".join(mark.pattern for mark in _MARKS))
 # Looser ones: a text without any of these has no target that a browser could read as a link.
 _HINTS = [re.compile(hint) for hint in (r"\.(?:[\w-]|(?<=[wW]{3}\.))", r":(?:[/\\]|(?i:(?<=[pso]:)))", r"/[/\\]")]
-_CUT_MARKS = [re.compile(r"/[\t\r\n]"), re.compile(r":(?<=[\s>]:)")]  # by a line break, in an attribute
+_CUT_MARKS = [re.compile(r"/[\t\r\n]"), re.compile(r":(?<![^\s>]:)")]  # by a line break, in an attribute
 _STRETCH_CHARS = 1024
 # A link, and what some renderers would take for more of its host.
 _LINK_TEXT = re.compile(r'([^\s<>"]*+)([^ \t\r\n/?#]*+)')
 _LONGER_HOST = re.compile(r'"[^\s<>:]*?[.%\u3002\uff0e\uff61][\w%]')
 _HOST = re.compile(r'[^\s<>"]*+')
 
-# One target may begin inside another. Then either both are found, or the outer runs on to the end of the inner.
-_TAG_START = re.compile("<[A-Za-z]")
-_IN_TAGS = [
-    re.compile(r'=\s*+"(?=([^"]*+))'),
-    re.compile(r"=\s*+'(?=([^']*+))"),
-    re.compile(r"""=\s*+(?!["'])((?:[^ \t\r\n\f>=]++|=\s*+)*+)"""),
-    re.compile(r"<((?i:https?|ftp|wss?):[^ \t\r\n<>]*+)"),  # Markdown's autolink
-    re.compile(r"<(?i:style)(.*?)(?:</(?i:style)>|\Z)", re.DOTALL),
-]
-_AFTER_LABEL = re.compile(r"\][(:][\s>]*+((?:[^ \t\r\n\\\]]++|\\[\\\s]?|\](?:[(:][\s>]*+)?)*+)")
-_AFTER_LABEL_IN_BRACKETS = re.compile(r"\][(:][\s>]*+<((?:[^>\n\\\]]++|\\[\\>\n]?|\](?:[(:][\s>]*+)?)*+)")
 _AS_WRITTEN = re.compile(r"(?:https?://)?+(?:[^\\&@:/\s]++|/(?![/.%])| )*+")
 _LINE_BREAK = re.compile(r"[^\S ][\s>]*+")
 _ESCAPE = re.compile(r"\\(?:([0-9A-Fa-f]{1,6}+)(?:\r\n|\s)?|(.))", re.DOTALL)  # CSS's, which include Markdown's
@@ -76,19 +66,21 @@ _PADDING = re.compile("(?<=#)0+(?=[0-9])|(?<=#[xX])0+(?=[0-9A-Fa-f])")
 _MAX_DECODINGS = 4  # a frame's document is an attribute, and is decoded once more than the page around it
 # Targets within targets, each read in several ways, can come to many times the text, and all of it would be searched.
 _MAX_GROWTH, _SPARE_CHARS = 2, 256 * 1024
+_JOINED_ON = re.compile(f"{MORE[1:]}(?<=[^ ]..)")  # a line break or an escape has taken the space before it
 _STEP_BACK = re.compile(r"[/\\](?:\.|%2[eE]){2}(?![.\w])")
 
 
-def links_in(text: str, effort: Effort) -> Iterator[str]:
+def links_in(texts: list[str], effort: Effort) -> Iterator[str]:
     """Each without its scheme. An address, `@host`, is one that a link before it could take for its own host."""
+    text = " ".join(texts)
     words = _marked_words(text, effort)
     if not (words or "&" in text or "\\" in text or (("<" in text or "]" in text) and _may_hide_a_link(text))):
         return  # as for most texts
     if "&" in text and (as_html := _unescaped(text, effort)) != text:
         words |= _marked_words(as_html, effort)
-    if targets := _targets(text, effort):
+    if targets := _targets(texts, text, effort):
         decoded = _as_decoded(targets, effort)
-        if decoded is None or len(decoded) > _MAX_GROWTH * len(text) + _SPARE_CHARS or _has_user(decoded, effort):
+        if decoded is None or len(decoded) > _MAX_GROWTH * len(text) + _SPARE_CHARS or _is_in_doubt(decoded, effort):
             yield ANYWHERE
             return
         words |= _marked_words(_BEFORE_HOST.sub(" https://", decoded), effort)
@@ -102,11 +94,12 @@ def links_in(text: str, effort: Effort) -> Iterator[str]:
                 yield from _further_hosts(found[2])
 
 
-def may_leave_its_page(text: str, effort: Effort) -> bool:
+def may_leave_its_page(texts: list[str], effort: Effort) -> bool:
     """Whether a link could go on past what seems to end it, and then climb to another page of its site."""
+    text = " ".join(texts)
     if _LINK_START.search(_joined(filter(_STEP_BACK.search, _marked_words(text, effort)), effort)):
         return True
-    return bool(_STEP_BACK.search(_as_decoded(_targets(text, effort), effort) or ""))
+    return bool(_STEP_BACK.search(_as_decoded(_targets(texts, text, effort), effort) or ""))
 
 
 def without_line_breaks(url: str) -> str:
@@ -125,10 +118,10 @@ def _joined(words: Iterable[str], effort: Effort) -> str:
     return text
 
 
-def _has_user(targets: str, effort: Effort) -> bool:
-    """The charge covers the search for hosts too."""
+def _is_in_doubt(targets: str, effort: Effort) -> bool:
+    """Whether one has a user, or would run into another text. The charge covers the search for hosts too."""
     effort.spend(len(targets) // 2 + _PER_SIGN * sum(map(targets.count, ":/\\")))
-    return "@" in targets and bool(_WITH_USER.search(targets))
+    return "@" in targets and bool(_WITH_USER.search(targets) or _JOINED_ON.search(targets))
 
 
 def _further_hosts(rest: str) -> Iterator[str]:
@@ -139,18 +132,11 @@ def _further_hosts(rest: str) -> Iterator[str]:
         yield ANYWHERE
 
 
-def _targets(text: str, effort: Effort) -> str:
+def _targets(texts: list[str], text: str, effort: Effort) -> str:
     """Those that a browser could read otherwise than as the words in them, with an end of any host between."""
-    found = set()
-    if "<" in text and (tag := _TAG_START.search(text)):
-        effort.spend(_PER_SIGN * text.count("="))
-        for pattern in _IN_TAGS:
-            found.update(pattern.findall(text, tag.start()))
-    if "]" in text:
-        effort.spend(_PER_SIGN * text.count("]"))
-        found.update(_AFTER_LABEL.findall(text), _AFTER_LABEL_IN_BRACKETS.findall(text) if "<" in text else ())
-    effort.spend(_PER_WORD * len(found))
-    return " ? ".join(sorted(filterfalse(_AS_WRITTEN.fullmatch, found)))
+    if "<" not in text and "]" not in text:
+        return ""
+    return " ? ".join(sorted(filterfalse(_AS_WRITTEN.fullmatch, targets_in(texts, effort))))
 
 
 def _as_decoded(targets: str, effort: Effort) -> str | None:

@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 
+from broker import ApprovalRequired
 from broker.audit.replay import reaches
 from broker.core.destinations import reach_of_links
 from tests.audit.forger import Forgery, problem_of, with_args, with_facts
-from tests.support.fleet import PATIENCE_SECONDS, Embedded, echo
+from tests.support.fleet import PATIENCE_SECONDS, Embedded, echo, must_not_run, policy_with
 from tests.support.remote import TOKEN, approve, policy_for
 from tests.support.vendor import Vendor
 
@@ -63,6 +64,25 @@ def test_a_text_past_todays_limit_is_searched_in_full_as_earlier_releases_did(se
     SENDS[receiver](log, links)
     assert (log.report().verdict, log.report().warnings) == ("verified", [])
     SENDS[receiver](log, links + FOUND[0])
+    assert "needed a person's approval" in problem_of(log)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_markup_that_spans_arguments_needs_approval_in_either_order(tmp_path, order):
+    parts = [("subject", "<img"), ("body", "src=ftp:outside.test>")][::order]
+    with Embedded(tmp_path, policy_with(agents={"orchestrator": {"tools": ["send_email"]}})) as hub:
+        root = hub.start(["employee"], labels=["untrusted"])
+        with pytest.raises(ApprovalRequired):
+            root.call("send_email", {"to": MAIL["to"], **dict(parts)}, must_not_run)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_markup_that_an_earlier_release_read_in_another_order_is_a_warning(sent, order):
+    log = sent()
+    subject, body = ['<img src="https://docs.acme.example', '@outside.test">'][::order]
+    with_args(log.call("send_email"), subject=subject, body=body)
+    assert (log.report().verdict, len(log.report().warnings)) == ("verified", 1)
+    with_args(log.call("send_email"), body=f"{body} {FOUND[0]}")
     assert "needed a person's approval" in problem_of(log)
 
 

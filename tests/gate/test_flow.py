@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 
 from broker import ApprovalRequired, Denied
@@ -322,6 +324,40 @@ def test_markup_that_grows_when_it_is_read_is_in_doubt_but_a_large_picture_is_no
 def test_text_that_is_too_costly_to_search_counts_as_leading_outside(body):
     assert reach_of_links(body, TRUSTED, ()) is Reach.TRUSTED
     assert reach_of_links(body, TRUSTED, (), steps=40_000) is Reach.OTHER
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("<img", "src=ftp:outside.test>"),
+        ("<img src=", "ftp:outside.test>"),
+        ("<img src=", '"ht\ntps:/\n/\\31 0.0.0.1">'),
+        ('<img src="https://docs.acme.example', '@outside.test">'),
+        ("<img src='https://docs.acme.example", "and", "@outside.test'>"),
+        ('<img src="htt\n', 'ps:outside.test">'),
+        ("src=ftp:outside.test><img", "src=ftp:outside.test><img"),
+        ("<style>", "p { background: url(ftp:outside.test) }"),
+        ("![](", "ftp:outside.test)"),
+        ("![](<]:", "\n]:https://docs.acme.example", "@outside.test"),
+    ],
+)
+def test_markup_that_spans_arguments_is_found_in_any_order(texts):
+    assert {reach_of_links(text, TRUSTED, ()) for text in texts} == {Reach.TRUSTED}
+    for order in permutations(zip("abc", texts, strict=False)):
+        assert reach_of_links(dict(order), TRUSTED, ()) is Reach.OTHER
+
+
+@pytest.mark.parametrize("file", ["QUJD", "QQ==", "QQ==\n", "QUI=\r\n"])
+@pytest.mark.parametrize("last", ["<br>", '<img src="data:image/png;base64,QQ==">\n', '<a href="?q=">it</a></p>\n'])
+def test_an_equals_sign_at_the_end_of_a_file_or_an_attribute_is_no_link(file, last):
+    body = f'<p>Ask ann@acme.example, or see <a href="https://docs.acme.example">this</a>.{last}'
+    args = {"subject": "From Ann <ann@acme.example>", "body": body, "file": file}
+    assert reach_of_links(args, TRUSTED, ()) is Reach.TRUSTED
+
+
+def test_the_repeated_keys_of_a_table_are_searched_once():
+    rows = [{"from": "Ann <ann@acme.example>", "file": "QQ=="}] * 1000
+    assert reach_of_links(rows, TRUSTED, (), steps=10_000) is Reach.TRUSTED
 
 
 def test_a_megabyte_of_trusted_links_is_within_the_limit():

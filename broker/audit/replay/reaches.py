@@ -1,7 +1,7 @@
-"""Replays how far a call or a hand-off reached. Releases 0.1.0 and 0.2.0 missed some links that this one finds.
+"""Replays how far a call or a hand-off reached. Earlier releases missed some links that this one finds.
 
-A log does not prove which release wrote it. So their search is kept here, never to change: a record may differ from
-today's rules only just as they would have made it differ, and a link that they missed is always a warning.
+A log does not prove which release wrote it. So the search of 0.1.0 and 0.2.0 is kept here, never to change: a record
+may differ from today's rules only as a release could have made it differ, and a missed link is always a warning.
 """
 
 import html
@@ -57,16 +57,26 @@ def judged(run: Run, receiver: str, reach_by: Callable[[ReachOfLinks], Reach]) -
     if recorded is todays:
         return todays
     in_full = reach_by(partial(reach_of_links, steps=math.inf))  # releases up to 0.3.0 never gave up a search
-    if recorded is not in_full and recorded is not reach_by(_earlier_reach_of_links):
+    if (
+        recorded is not in_full
+        and recorded is not reach_by(_earlier_reach_of_links)
+        and not reach_by(_reach_of_each_alone) <= recorded < in_full
+    ):
         return todays
     if recorded < in_full:
         warning = (
             f"What was sent to {receiver} holds a link that may lead outside the trusted hosts, and was allowed as if "
-            "it held none. Releases 0.1.0 and 0.2.0 missed such links, and later ones do not. The log does not prove "
+            "it held none. Releases up to 0.3.0 missed some such links, and later ones do not. The log does not prove "
             "that one of those was in use"
         )
         run.warnings.append(Finding(run.record.seq, run.record.kind, warning))
     return recorded
+
+
+def _reach_of_each_alone(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
+    """Release 0.3.0 joined the texts in the order of their keys, which no record keeps. It found at least this."""
+    each = (reach_of_links(text, trusted, named, steps=math.inf) for text in {*leaves(value)[0]})
+    return max(each, default=Reach.TRUSTED)
 
 
 def _earlier_reach_of_links(value: Any, trusted: TrustedDestinations, named: Container[str]) -> Reach:
