@@ -17,9 +17,10 @@ from broker.store.clock import SteadyClock, wall_clock_ms
 from broker.store.fairness import FairQueue
 
 MAX_QUEUED = 4096
-MAX_WAITED_FOR = 16
+MAX_WAITED_FOR = 16  # waiting for a whole crowd would leave its other processes idle during each sync
 TRY_MORE_EVERY = 32  # batches
 LULL_SECONDS_EACH, MAX_LULL_SECONDS = 0.000_2, 0.001
+IDLE_TURN_SECONDS, MAX_CATCH_UP_SECONDS = 0.000_025, 0.005  # a quicker turn of the loop had nothing to do
 MAX_BATCH = 256
 MAX_BATCH_SECONDS = 0.05  # of deciding; after that, large requests yield to the next transaction
 MAX_CACHE_BYTES = 8 * 1024 * 1024
@@ -116,6 +117,7 @@ class Store:
         may_guess = True
         while self._queue:
             await self._gather()
+            await self._let_the_loop_catch_up()
             batch: list[Queued] = []
             try:
                 await self._transact(batch, may_guess)
@@ -147,6 +149,15 @@ class Store:
         tries_more = next(self._met) % TRY_MORE_EVERY == 0 or self._is_growing
         self._expected = min(waiting + max(waiting // 4, tries_more), self._expected + 4, MAX_WAITED_FOR)
         self._is_growing = tries_more
+
+    async def _let_the_loop_catch_up(self) -> None:
+        """Requests that are half read join this batch, and others leave to be worked on during its sync."""
+        began = now = time.perf_counter()
+        while 1 < len(self._queue) < MAX_BATCH and now - began < MAX_CATCH_UP_SECONDS:
+            await asyncio.sleep(0)
+            before, now = now, time.perf_counter()
+            if now - before < IDLE_TURN_SECONDS:
+                return
 
     async def _transact(self, batch: list[Queued], may_guess: bool) -> None:
         now, stale = await self.backend.begin(may_guess=may_guess)

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-LONG_BYTES = 128 * 1024 * 1024  # a page that is written many times between checkpoints is copied once
+LONG_BYTES = 64 * 1024 * 1024  # a page that is written many times between checkpoints is copied once
 PASSES = 3  # beside writers. Each copies what was written during the one before, and so leaves less
 LOCK_WAIT_SECONDS = 0.1
 # How the reader begins. The log restarts only once all of it is copied, so writers wait for the little that is left.

@@ -21,6 +21,24 @@ async def test_concurrent_decisions_share_a_commit(store):
     assert [[entry.record.seq for entry in entries] for entries in commits] == [list(range(10))]
 
 
+@pytest.mark.parametrize(("patience_s", "sizes"), [(3600, [5]), (0, [2, 3])])
+async def test_a_batch_takes_in_what_a_busy_loop_brings_until_its_patience_ends(store, monkeypatch, patience_s, sizes):
+    monkeypatch.setattr(batching, "IDLE_TURN_SECONDS", 0)
+    monkeypatch.setattr(batching, "MAX_CATCH_UP_SECONDS", patience_s)
+    monkeypatch.setattr(batching, "MAX_BATCH", 5)
+    commits = []
+    store.listeners.append(commits.append)
+    note = partial(store.run, lambda ledger: ledger.record_system("note", {}))
+    early = [note(), note()]
+    while not (patience_s or commits):  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    for _ in range(10):
+        await asyncio.sleep(0)
+    monkeypatch.setattr(batching, "IDLE_TURN_SECONDS", 3600)
+    await asyncio.gather(*early, note(), note(), note())
+    assert [len(entries) for entries in commits] == sizes
+
+
 async def test_a_decision_that_breaks_takes_nothing_with_it(store):
     def broken(ledger):
         add_one(ledger)
