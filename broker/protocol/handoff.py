@@ -53,9 +53,9 @@ def _without_terms(metadata: Json) -> Json:
 def content_of(request: Json) -> Content:
     """A client's request as a hand-off. All else in it goes under `constraints`, for rules and approvers to see."""
     message = request["message"]
-    rest, texts, data, extras = dict(message), [], [], []
-    del rest["messageId"], rest["role"]
-    for part in rest.pop("parts"):
+    rest = {name: value for name, value in message.items() if name not in ("messageId", "role", "parts")}
+    texts, data, extras = [], [], []
+    for part in message["parts"]:
         if "text" in part:
             texts.append(part["text"])
         if "data" in part:
