@@ -163,6 +163,8 @@ class Faults:
     @contextmanager
     def _until_logged(self, words):
         """Leave only once a broker has met the fault, and clients have too."""
+        recovered = len(self._history.operations) + 20  # a store that has not worked since its last fault logs no more
+        eventually(lambda: len(self._history.operations) >= recovered, "the store to work")
         starts = {node: len(node.log) for node in self._cluster.nodes}
         yield
         eventually(lambda: any(words in line for node, at in starts.items() for line in node.log[at:]), repr(words))
