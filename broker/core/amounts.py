@@ -39,9 +39,6 @@ class Amounts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
-NOTHING = Amounts()
-
-
 class Cap(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A ceiling that a parent or a policy puts on a child. None leaves that amount as the parent has it."""
 

@@ -3,7 +3,7 @@
 A grant can use what both it and the current policy allow: tightening acts at once, and loosening widens nothing.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -59,8 +59,7 @@ class Authority:
         definition = self.policy.agents.get(agent)
         if definition is None or not definition.entry:
             raise Refusal(Reason.NOT_ENTRY_AGENT, f"{agent} is not an entry agent")
-        key = "root", roles, agent
-        permissions = self._remembered.get(key) or self._keep(key, root_permissions(self.policy, roles, agent))
+        permissions = self._once(("root", roles, agent), lambda: root_permissions(self.policy, roles, agent))
         if agent not in permissions.agents:
             raise Refusal(Reason.AGENT_NOT_ALLOWED, f"none of the user's roles may use {agent}")
         return permissions
@@ -73,8 +72,7 @@ class Authority:
         if tools:  # made-up names change nothing, and are not worth remembering
             skills = self.policy.agents[agent].skills
             tools = frozenset(name for name in tools if name in parent.holds or name in skills)
-        key = parent.digest, agent, tools
-        return self._remembered.get(key) or self._keep(key, narrow(self.policy, parent, agent, tools))
+        return self._once((parent.digest, agent, tools), lambda: narrow(self.policy, parent, agent, tools))
 
     def in_force(self, ledger: Ledger, task: Task, grants: Sequence[Grant]) -> Permissions:
         issued = self.load(ledger, grants[-1].permissions)
@@ -83,12 +81,10 @@ class Authority:
         today = self.for_root(self._roles_in_force(task.user, grants[0].agent), grants[0].agent)
         for grant in grants[1:]:
             today = self.for_child(today, grant.agent, None)
-        key = "both", issued.digest, today.digest
-        return self._remembered.get(key) or self._keep(key, intersect(issued, today))
+        return self._once(("both", issued.digest, today.digest), lambda: intersect(issued, today))
 
     def rulebook(self, permissions: Permissions) -> Rulebook:
-        key = "rules", permissions.digest
-        return self._remembered.get(key) or self._keep(key, Rulebook.build(self.policy, permissions))
+        return self._once(("rules", permissions.digest), lambda: Rulebook.build(self.policy, permissions))
 
     def limits(self, entry_agent: str) -> TaskLimits:
         definition = self.policy.agents.get(entry_agent)
@@ -98,13 +94,10 @@ class Authority:
         if root.policy == self.policy.digest:
             return task.limits
         today = self.limits(root.agent)
-        key = "limits", task.limits, today
-        return self._remembered.get(key) or self._keep(key, _tighter(task.limits, today))
+        return self._once(("limits", task.limits, today), lambda: _tighter(task.limits, today))
 
     def load(self, ledger: Ledger, digest: str) -> Permissions:
-        return self._remembered.get(digest) or self._keep(
-            digest, Permissions.decode(ledger.need(StoredPermissions, digest).encoded.encode())
-        )
+        return self._once(digest, lambda: Permissions.decode(ledger.need(StoredPermissions, digest).encoded.encode()))
 
     def save(self, ledger: Ledger, permissions: Permissions) -> None:
         if ledger.get(StoredPermissions, permissions.digest) is None:
@@ -117,10 +110,12 @@ class Authority:
         definition = self.policy.agents.get(entry_agent)
         return definition.acts_as.roles if definition and definition.acts_as else ()
 
-    def _keep[T](self, key: Hashable, value: T) -> T:
-        if len(self._remembered) >= MAX_REMEMBERED:
-            self._remembered.clear()
-        self._remembered[key] = value
+    def _once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        value: T | None = self._remembered.get(key)
+        if value is None:
+            if len(self._remembered) >= MAX_REMEMBERED:
+                self._remembered.clear()
+            value = self._remembered[key] = compute()
         return value
 
 

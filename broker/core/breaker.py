@@ -98,12 +98,10 @@ def enter(chain: Chain, peer: str, time_ms: int) -> int:
 
 def report(chain: Chain, peer: str, generation: int, failed: bool | None) -> None:
     """`failed` is None for an ending that says nothing about the peer's health."""
-    tenant = chain.task.user.tenant
-    row = chain.ledger.get(Breaker, key := breaker_id(tenant, peer))
-    if row is None and not failed:
-        return
-    row = row or Breaker(id=key, tenant=tenant, peer=peer)
-    before, settings = row.state, chain.authority.policy.breaker
+    tenant, settings = chain.task.user.tenant, chain.authority.policy.breaker
+    key = breaker_id(tenant, peer)
+    row = chain.ledger.get(Breaker, key) or Breaker(id=key, tenant=tenant, peer=peer)
+    before = row.state
     if generation != row.generation or (before == pybreaker.STATE_CLOSED and not failed and not row.recent):
         return
     if failed is None:

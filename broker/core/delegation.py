@@ -45,7 +45,6 @@ class Delegation(msgspec.Struct):
     content: Content | None = None  # as admitted, which an approver may have edited
     peer: Approved | None = None
     left: Amounts = FREE  # for a remote job, once its price is paid
-    time_ms: int = 0  # and the time that it has
     was_approved: bool = False
 
 
@@ -168,6 +167,4 @@ def delegate(
     if child.isolated:
         facts["isolated"] = True
     job.record(Kind.DELEGATED, facts, text)
-    return (
-        Delegation(job, content, terms.peer, left, time_ms, "approval" in facts) if terms else Delegation(job, content)
-    )
+    return Delegation(job, content, terms.peer, left, "approval" in facts) if terms else Delegation(job, content)

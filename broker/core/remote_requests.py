@@ -125,7 +125,7 @@ def first_sending(caller: Chain, made: Delegation) -> Sending | None:
     job = made.job
     if made.peer is None:
         return None
-    leave = Leave(made.peer, job.task.id, caller.grant.id, made.time_ms, job.grant.id)
+    leave = Leave(made.peer, job.task.id, caller.grant.id, job.time_left_ms(), job.grant.id)
     return Sending(leave, job.task.user, made.content, made.left, job.permissions().skills, "", made.was_approved)
 
 

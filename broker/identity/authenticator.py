@@ -89,7 +89,7 @@ class Authenticator:
         for identity in identities:
             if identity in names:
                 break
-        return names.get(identity) or self._agent(policy, identity)
+        return self._agent(policy, identity)
 
     def user(self, token: str) -> Coroutine[Any, Any, User]:
         return self._users.admit(token)

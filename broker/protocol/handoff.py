@@ -22,8 +22,7 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 def from_client(params: Json) -> tuple[Json, frozenset[str] | None]:
     """The request without whatever only the broker may say, and the skills that it asks for."""
     message, terms = dict(params["message"]), terms_in(params["message"])
-    request = {**params, "message": message}
-    request.pop("tenant", None)
+    request = {name: params[name] for name in ("configuration", "metadata") if name in params} | {"message": message}
     for holder in (request, message):
         if "metadata" in holder:
             holder["metadata"] = _without_terms(holder["metadata"])

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from broker.core.addresses import host_matches, url_host
-from broker.core.amounts import MICROS, NOTHING, Amounts
+from broker.core.amounts import MICROS, Amounts
 from broker.core.remote_reports import Sighting
 from broker.core.remote_state import State
 from broker.protocol import messages
@@ -94,7 +94,7 @@ def _reported(*holders: Json) -> Amounts:
                 return Amounts(
                     tokens=_amount(usage.get("tokens"), 1), cost_micros=_amount(usage.get("cost_usd"), MICROS)
                 )
-    return NOTHING
+    return Amounts()
 
 
 def _amount(value: Any, scale: int) -> int:
